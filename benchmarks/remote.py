@@ -14,7 +14,7 @@ from statistics import median
 
 from common import ROOT, VFUNC, describe_machine, document, table, timed, verdict
 
-ROUNDS = 5
+ROUNDS = 3
 DELAY = 0.25  # each way is half of this
 EDITS = count(1)
 

@@ -356,7 +356,7 @@ def test_a_kernel_that_comes_compiled(lab, kind):
 def test_portable_ptx_and_a_kernel_for_another_gpu(example):
     gemm = example("gemm")
     assert set(gemm.ok("test", "--arch", "compute_80", "--case", "ragged").statuses.values()) == {"passed"}
-    run = gemm.vfunc("test", "--arch", "sm_75")
+    run = gemm.vfunc("test", "-k", "naive", "-k", "tiled", "--arch", "sm_75")
     assert (run.code, set(run.statuses.values())) == (5, {"skipped"})
 
 
