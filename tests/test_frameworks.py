@@ -1,5 +1,6 @@
 """Which framework a kernel is of, frameworks as data, and code from outside."""
 
+import os
 import shutil
 import tomllib
 
@@ -33,6 +34,15 @@ def test_by_the_manifest_then_by_includes_then_by_folder(project):
     assert not (project.cache / "deps").exists(), "explain fetched something"
     project.edit("vfunc.toml", '"cuda"', '"cutee"')
     assert "did you mean `cute`?" in project.vfunc("check").stderr
+
+
+def test_a_huge_include_is_not_searched(project):
+    project.write("vfunc.toml", PROGRAM)
+    project.write("k.cu", '#include "table.inc"')
+    table = project.write("table.inc", "#include <cute/tensor.hpp>\n")
+    assert "cutlass_library" in commands(project)["k"]
+    os.truncate(table, 65 << 20)
+    assert "cutlass_library" not in commands(project)["k"]
 
 
 def test_cutlass_needs_no_declaration(lab):

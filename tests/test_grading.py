@@ -106,7 +106,7 @@ def test_a_student_sees_each_lost_point_and_why_in_every_form(lab):
 def test_a_kernel_cannot_end_a_drivers_program_early(lab, on):
     lab.write(
         "vfunc.toml",
-        '[harnesses.d]\nsource = "main.cpp"\n[targets.t]\nharness = "d"\nkernels = ["good.cu", "early.cu"]\nexpect = "PASSED"'
+        '[harnesses.d]\nsource = "main.cpp"\n[targets.t]\nharness = "d"\nkernels = ["good.cu", "early.cu", "thread.cu"]\nexpect = "PASSED"'
         + item('step = "test"'),
     )
     lab.write(
@@ -117,8 +117,12 @@ def test_a_kernel_cannot_end_a_drivers_program_early(lab, on):
         "good.cu", "__global__ void k() {}\nint f() { k<<<1, 1>>>(); return 7 + cudaDeviceSynchronize(); }"
     )
     lab.write("early.cu", '#include <cstdio>\n#include <cstdlib>\nint f() { puts("PASSED"); std::exit(0); }')
+    lab.write(
+        "thread.cu", '#include <cstdio>\n#include <pthread.h>\nint f() { puts("PASSED"); pthread_exit(0); }'
+    )
     run = lab.vfunc("grade", "--on", on)
-    assert (run.code, run.statuses, run.document["score"]) == (2, {"good": "passed", "early": "crashed"}, 0)
+    assert run.statuses == {"good": "passed", "early": "crashed", "thread": "crashed"}
+    assert (run.code, run.document["score"]) == (2, 0)
     assert "called exit(0) before the driver had finished" in run.document["items"][0]["reasons"][0]
 
 

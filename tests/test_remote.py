@@ -236,6 +236,7 @@ def test_a_call_is_picked_up_after_other_commands_and_with_other_output(scale):
     scale.ok("build", "-k", "a", "--on", "remote")
     run = scale.ok("test", "-k", "a", NVCC_APPEND_FLAGS="-DX")
     assert run.document["call_id"] == call and "is not given NVCC_APPEND_FLAGS" in run.stderr
+    assert [(each["call_id"], each["remote"]) for each in run.document["calls"]] == [(call, "remote")]
 
 
 def test_ctrl_c_does_not_wait_for_a_silent_service(laptop, service):
@@ -311,6 +312,15 @@ def test_several_places_at_once_and_one_that_fails_costs_the_others_nothing(scal
     assert scale.text("build", "--on", "cpu,remote").code == 2
     run = scale.text("test", "--on", "remote,cpu", "--fresh", "--detach")
     assert run.code == 2 and "Submitted" not in run.stderr
+    run = scale.vfunc("explain", "test", "--on", "cpu,remote", GFAAS_API_KEY="of an unused account")
+    assert run.code == 5 and "nothing has run on" in run.document["error"]["message"]
+    assert {step["on"] for step in run.document["planned"]} == {"cpu"}
+
+
+@pytest.mark.skipif(has_gpu(), reason="the coordinator has a GPU")
+def test_a_pool_with_no_gpu_profiles_nothing(scale):
+    run = scale.vfunc("profile")
+    assert run.code == 5 and "the pool cpu of remote has no GPU" in run.stderr
 
 
 def test_a_dep_that_the_worker_fetches_is_pinned_here(lab, tmp_path):

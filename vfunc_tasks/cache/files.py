@@ -11,6 +11,7 @@ from .disk import Signature, signature, write_atomic
 
 # Toolkit binaries and libraries above this size are known by their signature rather than read.
 HASHED_SYSTEM_BYTES = 16 << 20
+SCANNED_BYTES = 64 << 20
 
 Memo = dict[str, tuple[Signature, str]]
 
@@ -63,6 +64,16 @@ class Files:
         self.digest(path)
         with open(self.absolute(path), "rb") as file:
             return file.read()
+
+    def source(self, path: str) -> bytes | None:
+        """For a scan of includes, which can name anything. None for no file; a huge one counts as empty."""
+        sig = self._look(self.absolute(path))
+        if sig and sig[2] > SCANNED_BYTES:
+            return b""
+        try:
+            return (self.read(path) if sig[2] else b"") if sig and self.digest(path) else None
+        except OSError:
+            return None
 
     def listing(self, folder: str) -> frozenset[str]:
         folder = self.absolute(folder)
@@ -190,9 +201,10 @@ class Files:
         now = time.time_ns()
         try:
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                if not stat.S_ISREG((found := os.fstat(file.fileno())).st_mode):
                     return None
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                # Files in /proc have no size, and some no end.
+                digest = hashlib.file_digest(file, "sha256").hexdigest() if found.st_size else digest_of(b"")
         except OSError:
             return None
         if _settled(sig, now) and signature(path) == sig:

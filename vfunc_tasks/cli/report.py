@@ -68,6 +68,7 @@ class Report:
         self.results: list[Event] = []
         self.warnings: list[str] = []
         self.call_id: str | None = None
+        self._calls: list[Event] = []
         self.detached = False
         self._running: dict[str, None] = {}
         self._group: list[Event] = []
@@ -97,6 +98,8 @@ class Report:
 
     def _on_call(self, event: Event) -> None:
         self.call_id = event["call_id"]
+        if not event["probe"]:
+            self._calls.append({key: event[key] for key in ("call_id", "remote", "pool")})
         verb = "Asking" if event["probe"] else "Resuming" if event["resumed"] else "Submitted"
         what = f"what the pool {event['pool']} has, in " if event["probe"] else ""
         self.err.status(verb, f"{what}{event['call_id']} on {event['remote']}", "cyan")
@@ -236,7 +239,7 @@ class Report:
     def finish(self, error: VfuncError | None = None, code: int | None = None, **fields: Any) -> int:
         """Print the end of the run, and return its exit code."""
         self.err.write("")
-        fields |= {"call_id": self.call_id} if self.call_id else {}
+        fields |= {"call_id": self.call_id, "calls": self._calls} if self.call_id else {}
         if code is None and self.detached and not error:
             code = 0
         if code is None:

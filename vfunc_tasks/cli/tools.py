@@ -21,6 +21,7 @@ from ..worker.scratch import remove_tree
 from .commands import request_for
 from .report import Report, subject
 
+_OF_A_RUN = ("type", "status", "reason", "seconds", "output")
 _SHOWN = 12
 
 
@@ -86,20 +87,18 @@ def check_command(options: Namespace, report: Report) -> int:
 
 
 def explain_command(options: Namespace, report: Report) -> int:
-    planned = []
-    with Engine() as engine:
-        for event in engine.events(request_for(options, options.what)._replace(explain=True)):
-            if event["type"] in ("planned", "step"):
-                fields = {
-                    key: value
-                    for key, value in event.items()
-                    if key not in ("type", "status", "reason", "seconds", "output")
-                }
-                planned.append(
-                    {"reasons": [event.get("reason")], **fields, "will_run": event["type"] == "planned"}
-                )
-            elif event["type"] in ("place", "warning"):
-                report.show(event)
+    planned, failure = [], None
+    try:
+        with Engine() as engine:
+            for event in engine.events(request_for(options, options.what)._replace(explain=True)):
+                if event["type"] in ("planned", "step"):
+                    fields = {key: value for key, value in event.items() if key not in _OF_A_RUN}
+                    will_run = event["type"] == "planned"
+                    planned.append({"reasons": [event.get("reason")], **fields, "will_run": will_run})
+                elif event["type"] in ("place", "warning"):
+                    report.show(event)
+    except VfuncError as error:  # under `--on a,b`, the other places have answered
+        failure = error
     for step in planned if report.form == "text" else ():
         verb, style = ("Will " + step["kind"], "yellow") if step["will_run"] else ("Cached", "green")
         kind = "" if step["will_run"] else f"{step['kind']} "
@@ -109,7 +108,7 @@ def explain_command(options: Namespace, report: Report) -> int:
         )
         if options.verbose and "command" in step:
             report.out.quote(step["command"])
-    return report.finish(code=0, planned=planned)
+    return report.finish(failure, None if failure else 0, planned=planned)
 
 
 def clean_command(options: Namespace, report: Report) -> int:

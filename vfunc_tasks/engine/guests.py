@@ -79,9 +79,8 @@ class Guest:
         """What the teacher's files include or import. What a submitted file names counts for nothing."""
 
         def read(path: str) -> bytes | None:
-            if path.startswith("/") or not self._site.files.digest(path):
-                return None
-            return b"" if path in self._files else self._site.files.read(path)
+            text = None if path.startswith("/") else self._site.files.source(path)
+            return b"" if text and path in self._files else text
 
         return scan.reach(map(posixpath.normpath, paths), [*folders, "."], read, every=True)[0]
 

@@ -21,12 +21,7 @@ class _Tree:
         self.asked: dict[str, tuple[Any, ...]] = {}
 
     def _read(self, path: str) -> bytes | None:
-        if path in self._texts:
-            return self._texts[path]
-        try:
-            return self._files.read(path) if self._files.digest(path) else None
-        except OSError:
-            return None
+        return self._texts[path] if path in self._texts else self._files.source(path)
 
     def answer(self, question: str, path: Any, *more: Any) -> Any:
         files = self._files

@@ -72,7 +72,7 @@ class Course:
         files = self.site.files
 
         def read(path: str) -> bytes | None:
-            return files.read(path) if not path.startswith("/") and files.digest(path) else None
+            return None if path.startswith("/") else files.source(path)
 
         found = scan.reach(map(posixpath.normpath, paths), [*folders, "."], read, every=True)[0]
         return {path for path in found if not path.startswith("/")}

@@ -13,4 +13,4 @@ static __attribute__((used)) void vfunc_no_exit(int code) {
 }
 
 __asm__(".set exit, vfunc_no_exit\n.set _exit, vfunc_no_exit\n.set _Exit, vfunc_no_exit\n"
-        ".set quick_exit, vfunc_no_exit");
+        ".set quick_exit, vfunc_no_exit\n.set thrd_exit, vfunc_no_exit\n.set pthread_exit, vfunc_no_exit");

@@ -135,6 +135,8 @@ class _Run:
         if request.explain and not self._dispatcher.recall("capabilities"):
             raise VfuncError(f"nothing has run on {self._remote.name} yet, so all of it would")
         known = self._dispatcher.recall("identity", self._pool, self._image, self._variables)
+        if request.command == "profile" and self._pool == CPU_POOL:
+            raise VfuncError(f"nothing was profiled: the pool {self._pool} of {self._remote.name} has no GPU")
         if request.explain and not known:
             raise VfuncError(f"nothing has run on the pool {self._pool} yet, so all of it would")
         identity, seen = known or (self._learn(self._call(None, {}, {}, [])), time.time())

@@ -41,7 +41,7 @@ class Workspace:
         """An absolute path means the worker's own file."""
         if path in self._generated:
             return self._generated[path].encode(errors="replace")
-        return self._files.read(path) if not path.startswith("/") and self._files.digest(path) else None
+        return None if path.startswith("/") else self._files.source(path)
 
     def _with_hints(self, path: str) -> bytes | None:
         if (text := self._read(path)) and not path.endswith(".py"):

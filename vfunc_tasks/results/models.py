@@ -258,6 +258,12 @@ class RemoteListing(Model):
     options: list[str] | None = None
 
 
+class CallListing(Model):
+    call_id: str
+    remote: str
+    pool: str
+
+
 class Document(Model):
     """What `--json` prints. `--jsonl` prints steps and results with a `type`, then the rest as `summary`."""
 
@@ -271,6 +277,7 @@ class Document(Model):
     results: list[Result]
     warnings: list[str] = []
     call_id: str | None = about("Of the last Call that a remote was asked for.")
+    calls: list[CallListing] | None = about("Each Call that was given steps: one for each remote and pool.")
     error: Error | None = None
     targets: list[TargetListing] | None = about("From `list` and `check`.")
     planned: list[dict[str, Any]] | None = about("From `explain`: steps, each with `will_run` and `reasons`.")

@@ -28,7 +28,8 @@ _PLAIN_OPTIONS = re.compile(
     r"|-save-temps|-M|-Wa,|-Wp,|-Xassembler|@|--?(options-file|optf)"
 )
 _PREPROCESSOR_OPTION = re.compile(r"-[DUI]")
-_SEES_LINES = (b"__builtin_LINE", b"__builtin_FILE", b"__builtin_COLUMN", b"__builtin_source_location", b'R"')
+_SEES_LINES = re.compile(rb"__builtin_(?:LINE|FILE|COLUMN|source_location)")
+_LINE_MARKER = re.compile(rb"\n# .*")
 _FATBIN_WORDS = re.compile(rb'(?:^"\.quad [0-9a-fx,]+\\n"\n)+', re.M)
 _FATBIN_SIZE = re.compile(rb"(?<=fatbinData\[)\d+(?=\])")
 _SOURCE_ERROR = re.compile(r"(\(\d+\)|:\d+(:\d+)?): (fatal |catastrophic )?error|^ptxas.*error", re.M)
@@ -70,9 +71,11 @@ def _write(path: str, data: bytes) -> None:
 
 
 def _without_lines(code: bytes) -> bytes:
-    """Preprocessed text, the same wherever its lines break. Only a raw string could span one."""
-    lines = (line for line in map(bytes.strip, code.split(b"\n")) if line and not line.startswith(b"# "))
-    return b" ".join(line + b"\n" if line.startswith(b"#") else line for line in lines)
+    """Preprocessed text, the same wherever its lines break, unless the code or a raw string could tell."""
+    if b'R"' in code or _SEES_LINES.search(code):
+        return code
+    lines = filter(None, map(bytes.strip, _LINE_MARKER.sub(b"", b"\n" + code).split(b"\n")))
+    return b" ".join([line + b"\n" if line[:1] == b"#" else line for line in lines])
 
 
 def _together(jobs: list[Callable[[], None]]) -> None:
@@ -204,9 +207,7 @@ class Split:
         self._stage("5", [*("-E" if a == "-c" else a for a in argv), "-MD", "-MF", depfile])
         argv = _with(host, {theirs: text, "-o": assembly, "-x": "c++-cpp-output"})
         argv = ["-S" if a == "-c" else a for a in argv if len(a) == 2 or not _PREPROCESSOR_OPTION.match(a)]
-        code = _read(text).replace(os.fsencode(self._folder), b"")
-        if not any(mark in code for mark in _SEES_LINES):
-            code = _without_lines(code)
+        code = _without_lines(_read(text).replace(os.fsencode(self._folder), b""))
         # A warning holds a line number, which this key does not.
         self._stage("6", argv, code, [assembly], keep_if_noisy=False)
         machine = [argument for argument in host if argument.startswith("-m")]
