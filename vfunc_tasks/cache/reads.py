@@ -5,6 +5,7 @@ digests a record holds the folders that were searched, and every file in those t
 name of one of the headers. A new file of that kind is a change.
 """
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -17,9 +18,14 @@ Record = dict[str, Any]
 _Names = dict[str, set[str]]
 
 # These make an object depend on the clock, or on files that no depfile lists.
-_UNCACHEABLE = re.compile(rb"\b__(?:TIME|DATE|TIMESTAMP)__\b|\.incbin\b|^[ \t]*#[ \t]*embed\b", re.M)
+# A pattern that starts with a literal is searched many times as fast.
+_UNCACHEABLE = [
+    re.compile(rb"__(?<!\w__)(?:TIME|DATE|TIMESTAMP)__\b"),
+    re.compile(rb"\.incbin\b"),
+    re.compile(rb"\n[ \t]*#[ \t]*embed\b"),
+]
 _PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[\"<]([^\">\n]+)")
-_COMPUTED_PROBE = re.compile(rb"(?<!define )__has_include(?:_next)?\s*\(\s*\w")
+_COMPUTED_PROBE = re.compile(rb"__has_include(?<!define __has_include)(?:_next)?\s*\(\s*\w")
 _HEADER_LIKE = re.compile(rb"(?<=[\"<])[\w./+-]+(?=\\*[\">])|(?<![\w./+-])[\w./+-]+\.(?:cuh|h\w*|in[cl])\b")
 _DEPFILE_WORD = re.compile(r"(?:\\[ #]|\S)+")
 
@@ -33,7 +39,8 @@ def parse_depfile(text: str) -> list[str]:
 
 def inspect_sources(texts: list[bytes]) -> tuple[str, list[str]]:
     """What, if anything, rules out caching a compile of these, and the headers that they probe for."""
-    ruled_out = next(filter(None, map(_UNCACHEABLE.search, texts)), None)
+    found = (pattern.search(b"\n" + text) for text in texts for pattern in _UNCACHEABLE)
+    ruled_out = next(filter(None, found), None)
     # A macro may stand for any name that is spelt anywhere.
     patterns = [_PROBE, *[_HEADER_LIKE] * any(map(_COMPUTED_PROBE.search, texts))]
     probes = [
@@ -50,6 +57,13 @@ def _names(paths: Iterable[str]) -> _Names:
         for start, first in enumerate(parts):
             names.setdefault(first, set()).add("/".join(parts[start:]))
     return names
+
+
+@functools.lru_cache(maxsize=8)
+def _opened(blob: bytes) -> tuple[dict[str, str | None], _Names]:
+    """Under `--watch` and in a class, run after run asks for the same few."""
+    digests = json.loads(blob)
+    return digests, _names(digests)
 
 
 class Reads:
@@ -100,8 +114,8 @@ class Reads:
             data = self._store.get(blob)
             if data is None:
                 return ["not in the cache"], {}
-            digests = json.loads(data)
-            self._system[blob] = list(self._differences(digests)), _names(digests)
+            digests, names = _opened(data)
+            self._system[blob] = list(self._differences(digests)), names
         return self._system[blob]
 
     def _shadows(self, record: Record) -> list[str]:

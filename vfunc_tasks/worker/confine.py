@@ -80,7 +80,7 @@ def around(folder: str, excluded: Sequence[str]) -> Iterator[str]:
                 yield from around(path, inside)
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=512)  # a few for each submission that is graded at once
 def _host_mounts(visible: tuple[str, ...], hidden: tuple[str, ...], bare: bool) -> list[tuple[str, ...]]:
     links = [path for path in _SYSTEM if os.path.islink(path)]
     names = (_COMPILER_SETTINGS if bare else _SETTINGS).split()

@@ -1,11 +1,13 @@
 """Processes that run a stranger's code: confined, and limited in memory, number, disk and time."""
 
 import contextlib
+import functools
 import os
 import re
 import signal
 import stat
 import subprocess
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,7 +23,19 @@ _LIMITED = (
     f'{{ ulimit -c 0; ulimit -f {DISK_BYTES // 512}; echo 1000 >/proc/self/oom_score_adj; }} 2>&-; exec "$@"'
 )
 
+_SCANNING = threading.Lock()
+
 Child = subprocess.Popen[bytes]
+
+
+def _tick() -> int:
+    return int(time.monotonic() / _SAMPLE_SECONDS)
+
+
+@functools.lru_cache(maxsize=1)
+def _scan(tick: int) -> dict[int, list[usage.Process]]:
+    """One for all who ask in the same tick: a class has many watchers, and a scan reads all of /proc."""
+    return usage.children()
 
 
 class Limited(Processes):
@@ -37,7 +51,7 @@ class Limited(Processes):
         vars(self).update(vars(plain))
         self._scratch, self._way, self._view, self._seconds = scratch, way, view, seconds
         self._live: dict[Child, list[str]] = {}  # with their writable folders; the first is their own
-        self._due = 0.0
+        self._sampled = 0
         self.spare_bytes = 0  # of memory, for the case's buffers
         self.excess = ""  # why the last process was stopped, if it was
 
@@ -61,7 +75,7 @@ class Limited(Processes):
         elif self._way:
             argv = confine.restricted(argv, view)
         child = super().spawn(["/bin/sh", "-c", _LIMITED, "sh", *argv], **options | {"env": env})
-        self._due = self._due if self._live else time.monotonic() + _SAMPLE_SECONDS
+        self._sampled = self._sampled if self._live else _tick()
         self._live[child] = folders
         return child
 
@@ -89,8 +103,10 @@ class Limited(Processes):
     def check(self) -> None:
         """Whoever waits for a process calls this, so the limits need no thread."""
         super().check()
-        if self._live and time.monotonic() > self._due:
-            self._due, everything = time.monotonic() + _SAMPLE_SECONDS, usage.children()
+        if self._live and _tick() > self._sampled:
+            with _SCANNING:
+                self._sampled = _tick()
+                everything = _scan(self._sampled)
             for child, folders in self._live.copy().items():
                 if excess := self._excess(usage.tree(everything, child.pid), folders):
                     self.excess = excess
