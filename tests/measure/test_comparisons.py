@@ -82,7 +82,7 @@ class DriftingGpu:
                 self.samples.append(float(candidate.path) * (1 + 0.2 * gpu.calls / 300))
 
             def timing(self):
-                return {"median_us": sorted(self.samples)[len(self.samples) // 2]}
+                return {"median_us": sorted(self.samples)[len(self.samples) // 2], "turns": len(self.samples)}
 
         return TimedKernel()
 
@@ -118,6 +118,19 @@ def test_taking_turns_cancels_a_drift_even_if_one_kernel_settles_early():
     assert found["quick"]["vs_baseline"]["speed"] == pytest.approx(1, abs=0.005)
     assert found["edited"]["vs_previous"]["speed"] == pytest.approx(0.5, abs=0.005)
     assert list(found) == ["quick", "edited", "base"] and found["base"]["notes"] == ["it was hot"]
+
+
+def test_a_settled_kernel_leaves_unless_a_close_rival_stays():
+    far, close = kernel_of("far", 300, samples=6), kernel_of("close", 202, samples=6)
+    found = race([far, close, kernel_of("noisy", 200)], kernel_of("base", 100, samples=6))
+    assert {name: each["turns"] for name, each in found.items()} == dict(far=6, close=40, noisy=40, base=40)
+    assert found["far"]["vs_baseline"]["speed"] == pytest.approx(1 / 3, rel=0.003)
+    assert found["noisy"]["median_us"] < found["close"]["median_us"]
+
+
+def test_nobody_waits_for_the_previous_version_of_a_kernel_that_failed():
+    found = race([kernel_of("a", "tires", previous=100), kernel_of("b", 100)], None)
+    assert (found["a"]["status"], found["b"]["turns"]) == ("wrong", 40)
 
 
 def test_a_failure_costs_only_its_own_result_or_comparison():

@@ -90,7 +90,7 @@ class Channel:
         finally:
             os.close(theirs)
             os.close(answers)
-        self.pid = self._child.pid
+        self.pid, self.forked = self._child.pid, bool(forked)
 
     def recheck(self) -> None:
         """Time has passed since the child was last used, so have `is_usable` ask it again."""

@@ -77,7 +77,7 @@ class Executor:
         self._open_case: CaseLayout | None = None  # the last one that the runner was given
         self._support: TimingSupport | None = None
         self._timing = False
-        self._has_torch = False  # the runner was asked to import it
+        self._has_torch = False  # the runner was forked with it, or was asked to import it
         self._imports: Sequence[str] = ()  # the current kernels' slow imports, for any new runner
         self.loads = 0
 
@@ -191,8 +191,7 @@ class Executor:
                 self.conditions.close()
             if used:
                 used.stop()
-            if used and not self._imports:  # the template forks the other kind quickly
-                self._new_runner(())
+                self._new_runner(self._imports)
 
     def _new_runner(self, imports: Sequence[str]) -> Channel:
         """It has no context yet."""
@@ -200,7 +199,8 @@ class Executor:
         if old:
             old.close()
         self._support, self._timing, self.loads = None, False, 0
-        self._runner, self._has_torch, self._runner_is_open = self._start("runner", imports), False, False
+        self._runner, self._runner_is_open = self._start("runner", imports), False
+        self._has_torch = self._runner.forked
         if self.gpu:
             self._runner.post("import_driver")
         return self._runner

@@ -7,7 +7,7 @@ from typing import Protocol
 from ..model.results import Timing
 from .conditions import Conditions
 from .measurement import Candidate, KernelFailure, Measurement
-from .sampling import Samples, compare_kernels
+from .sampling import Samples, compare_kernels, may_be_close, rough_us
 
 MAX_BATCH_SIZE = 24
 
@@ -69,6 +69,7 @@ class Batch:
         self.kernels: dict[str, TimedKernel] = {}  # those that have not failed
         self._measurements: dict[str, Measurement] = {}
         self._previous: dict[str, str] = {}  # the name of each kernel's previous version
+        self._left_at: dict[str, int] = {}  # how many samples the baseline had when a kernel left the turns
 
     def add(self, candidate: Candidate) -> Measurement | None:
         """Check a kernel and its previous version. Returns the kernel's measurement if it fails."""
@@ -97,9 +98,8 @@ class Batch:
     def run(self, baseline: str | None, conditions: Conditions) -> Iterator[tuple[str, Measurement]]:
         names, order = list(self.kernels), random.Random(0)
         conditions.begin()
-        # A kernel that has enough samples still takes its turns, so that all cover the same stretch of time.
-        while any(kernel.wants_more() for kernel in self.kernels.values()):
-            for name in order.sample(list(self.kernels), len(self.kernels)):
+        while staying := self._staying(baseline):
+            for name in order.sample(staying, len(staying)):
                 if self.kernels[name].has_time_left():
                     self._attempt(name, self.kernels[name].take_turn)
             conditions.poll()
@@ -113,10 +113,34 @@ class Batch:
                 self._compare(name, baseline)
             yield name, measurement
 
+    def _with_previous(self, name: str) -> list[str]:
+        return [each for each in (name, self._previous.get(name)) if each and each in self.kernels]
+
+    def _staying(self, baseline: str | None) -> list[str]:
+        """Who takes the next turn. Kernels that are compared must cover the same stretch of time.
+
+        So a settled kernel stays while its previous version or a close rival does, and the baseline is last.
+        """
+        gone = {*self._left_at, *self._previous.values()}
+        pairs = {name: self._with_previous(name) for name in self.kernels if name not in gone}
+        rough = {name: rough_us(self.kernels[name].times) for pair in pairs.values() for name in pair}
+        unsettled, staying = [name for name in rough if self.kernels[name].wants_more()], []
+        for name, pair in pairs.items():
+            if any(other in pair or may_be_close(rough[name], rough[other]) for other in unsettled):
+                staying += pair
+            elif name != baseline:
+                base = self.kernels.get(baseline or "")
+                self._left_at[name] = len(base.times.gpu_us) if base else 0
+        if staying and baseline and baseline not in staying:
+            staying += self._with_previous(baseline)
+        return staying
+
     def _compare(self, name: str, baseline: str | None) -> None:
         measurement, times = self._measurements[name], self.kernels[name].times
         if baseline != name and baseline in self.kernels:
-            measurement["vs_baseline"] = compare_kernels(times, self.kernels[baseline].times)
+            theirs = self.kernels[baseline].times
+            meanwhile = theirs._replace(gpu_us=theirs.gpu_us[: self._left_at[name]])
+            measurement["vs_baseline"] = compare_kernels(times, meanwhile)
             measurement["baseline_read"] = self._measurements[baseline].get("read", [])
         if (previous := self._previous.get(name)) in self.kernels:
             measurement["vs_previous"] = compare_kernels(times, self.kernels[previous].times)

@@ -11,7 +11,7 @@ from ..model.trace import Breakdown
 
 WARM_SECONDS = 0.004  # at least this long, so that an idle GPU has raised its clocks
 WARM_AGREEMENT = 0.005  # warm-up ends when two batches' medians differ by less than this share
-PRECISION = 0.001  # half the width of the median's 95% interval, relative to it
+PRECISION = 0.002  # half the width of the median's 95% interval, relative to it
 RESOLUTION_US = 0.033  # the GPU's clock ticks every 32 ns
 BATCH_SECONDS = 0.004
 BUDGET_SECONDS = 0.075  # for warm-up and sampling together; slower kernels get time for `SLOW_SAMPLES`
@@ -20,6 +20,7 @@ SLOW_SAMPLES, SLOW_SECONDS = 40, 1.0
 PLACEMENT_SHARE, PLACEMENT_US = 0.005, 0.15
 # The same for two copies of host code.
 HOST_NOISE_SHARE, HOST_NOISE_US = 0.1, 10.0
+CLOSE_SHARE = 0.05
 VAGUE_SHARE = 0.01  # a median that is known less well than this is called unsettled
 ENOUGH_SAMPLES, ENOUGH_SLOW_SAMPLES, FEWEST_SAMPLES = 30, 8, 5
 
@@ -52,6 +53,16 @@ class Samples(NamedTuple):
     gpu_us: list[float]
     call_us: Sequence[float] = ()
     delayed: bool = False  # the caller waits longer than launching explains
+
+
+def rough_us(times: Samples) -> float | None:
+    """None if there are too few samples to tell."""
+    return median(times.gpu_us) if len(times.gpu_us) >= FEWEST_SAMPLES else None
+
+
+def may_be_close(one_us: float | None, other_us: float | None) -> bool:
+    """Whether a drift in the GPU's speed could change which of two kernels is faster."""
+    return one_us is None or other_us is None or abs(one_us - other_us) <= CLOSE_SHARE * max(one_us, other_us)
 
 
 def compare_kernels(mine: Samples, theirs: Samples) -> Comparison:
@@ -164,7 +175,7 @@ class Sampler:
             self._warmup -= len(samples)
             self._warm = not self._warmup
             return
-        now, before = median(samples), self._last_median
+        now, before = (median(samples), self._last_median) if self._last_median else (samples[-1], samples[0])
         steady = abs(now - before) <= max(WARM_AGREEMENT * now, 2 * RESOLUTION_US)
         self._warm = (steady and self.seconds >= WARM_SECONDS) or self.seconds >= self._budget / 3
-        self._last_median = now
+        self._last_median = median(samples)

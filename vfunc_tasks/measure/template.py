@@ -12,6 +12,7 @@ from .channel import HARNESS_TIMEOUT, Channel, ChildLost
 
 # Other frameworks may start CUDA when they are imported, and a forked process cannot use CUDA after that.
 _SAFE_IMPORTS = ("torch", "triton")
+_RUNTIME = Refusal.__module__.rpartition(".")[0]
 
 
 class Forked:
@@ -39,7 +40,7 @@ class Template:
 
     def __init__(self, start: Callable[[], Channel], on_gpu: bool) -> None:
         self._start, self._lock = start, threading.Lock()
-        self._always = ["numpy", "cuda.bindings.driver"] if on_gpu else ["numpy"]
+        self._always = ["numpy", f"{_RUNTIME}.usercode", *([f"{_RUNTIME}.timers"] if on_gpu else [])]
         self.channel: Channel | None = None
 
     def preload(self, modules: Sequence[str]) -> bool:
