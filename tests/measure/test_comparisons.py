@@ -123,7 +123,12 @@ def test_taking_turns_cancels_a_drift_even_if_one_kernel_settles_early():
 def test_a_settled_kernel_leaves_unless_a_close_rival_stays():
     far, close = kernel_of("far", 300, samples=6), kernel_of("close", 202, samples=6)
     found = race([far, close, kernel_of("noisy", 200)], kernel_of("base", 100, samples=6))
-    assert {name: each["turns"] for name, each in found.items()} == dict(far=6, close=40, noisy=40, base=40)
+    assert {name: each["turns"] for name, each in found.items()} == {
+        "far": 6,
+        "close": 40,
+        "noisy": 40,
+        "base": 40,
+    }
     assert found["far"]["vs_baseline"]["speed"] == pytest.approx(1 / 3, rel=0.003)
     assert found["noisy"]["median_us"] < found["close"]["median_us"]
 
