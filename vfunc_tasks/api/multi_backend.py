@@ -11,6 +11,7 @@ from ..model.events import (
     Emit,
     Event,
     ResultReady,
+    SearchProgress,
     StepFinished,
     StepMeasured,
     StepPlanned,
@@ -35,7 +36,7 @@ def _names(request: Request) -> list[str]:
 
 def _labelled(event: Event, name: str) -> Event:
     match event:
-        case StepPlanned() | StepStarted() | StepMeasured():
+        case StepPlanned() | StepStarted() | StepMeasured() | SearchProgress():
             return event._replace(step=event.step | {"on": name})
         case StepFinished(step):
             return StepFinished(step | {"on": name})

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from ..errors import UsageError
 from ..model import environment
-from ..model.commands import BENCH, BUILD, TEST, Command
+from ..model.commands import BENCH, BUILD, TEST, TUNE, Command
 from ..model.events import Notice, ResultReady
 from ..model.expressions import as_text
-from ..model.request import BuildOptions, Request, RunOptions, Selection, random_seed
+from ..model.request import Budget, BuildOptions, Request, RunOptions, Selection, random_seed
 from ..results.models import Result
 from ..system.supported import require_unix
 
@@ -146,6 +146,27 @@ class Project:
             BENCH, (target, kernel, case, arch), sources, on, jobs, fresh, seed, sample, options
         )
 
+    def tune(
+        self,
+        target: Selector = (),
+        kernel: Selector = (),
+        case: CaseSelector = (),
+        arch: Selector = (),
+        *,
+        budget: int | str | None = None,
+        on: str | None = None,
+        jobs: int | None = None,
+        fresh: bool = False,
+        seed: int | Literal["random"] = 0,
+        timer: Literal["events"] | None = None,
+        warm: bool = False,
+    ) -> Iterator[Result]:
+        """Yields the winners. `budget` is a number of variants, or a time such as `"90s"`."""
+        options, limit = RunOptions(timer=timer, warm=warm), None if budget is None else Budget.parse(budget)
+        return self._results(
+            TUNE, (target, kernel, case, arch), None, on, jobs, fresh, seed, None, options, limit
+        )
+
     def _results(
         self,
         command: Command,
@@ -157,6 +178,7 @@ class Project:
         seed: int | Literal["random"] = 0,
         sample: int | None = None,
         options: RunOptions | None = None,
+        budget: Budget | None = None,
     ) -> Iterator[Result]:
         for name, text in (sources or {}).items():
             if not (isinstance(name, str) and isinstance(text, str)):
@@ -171,6 +193,7 @@ class Project:
             run=(options or RunOptions())._replace(seed=seed),
             on=on,
             jobs=_whole("jobs", jobs, 1),
+            budget=budget or Budget(),
             fresh=fresh,
         )
         with self._session(request.jobs) as session, contextlib.closing(session.events(request)) as events:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
+from ..model import winners
 from ..model.digests import digest_of
 from . import observations
 from .disk import Signature, signature, write_atomic
@@ -240,5 +241,5 @@ class Files:
 
 def _visible(names: Iterable[str]) -> set[str]:
     """Leave out the files that editors, Python and vfunc itself put beside the sources."""
-    ignored = ("build", "__pycache__")
+    ignored = ("build", "__pycache__", winners.FILE)
     return {name for name in names if name[0] not in ".#" and name[-1] != "~" and name not in ignored}

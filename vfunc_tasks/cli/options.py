@@ -102,9 +102,10 @@ RUNNING = group(PROGRAMS, REMOTE, SEEDED_WORK)
 # `explain` takes any command whose work can be cached.
 EXPLAINED = choice(*(name for name, command in COMMANDS.items() if command.cached), optional=True)
 ARTIFACT_DIR = option("--artifact-dir", "DIR", "copy reports and kept outputs here as well")
+_WATCH = switch("--watch", "do it again after each save")
 SAMPLE_AND_WATCH = group(
     option("--sample", "N", "only this many variants of each sweep, drawn by --seed", type=values.whole(1)),
-    switch("--watch", "do it again after each save"),
+    _WATCH,
 )
 _EMIT = repeated(
     "--emit", "ptx,sass", "write these beside each program", type=values.listings, action="extend"
@@ -118,6 +119,19 @@ COMPARING = group(
     option("--against", "REV", "time each kernel beside its version in this git revision"),
     option("--fail-slower", "N%", "exit with 7 if one is this much slower", type=values.percentage),
     repeated("--export", "FILE", "also write a .csv, .md or .html", type=values.document),
+)
+TUNING = group(
+    PROGRAMS,
+    REMOTE_WITHOUT_DETACH,
+    SEEDED_WORK,
+    TIMING,
+    option(
+        "--budget",
+        "90s|200",
+        "a time in all, or variants for each kernel and case; default: 60s each",
+        type=values.budget,
+    ),
+    _WATCH,
 )
 GRADING = group(
     option("files", "SUBMISSION", "a folder, zip or file; default: the project's files", nargs="*"),

@@ -9,7 +9,7 @@ from ..model import layout, trace
 from ..model.commands import Tool
 from ..model.expressions import ExpressionError
 from ..model.gpu import Gpu
-from ..model.results import Status
+from ..model.results import TOO_LARGE, Status
 from ..model.trace import THREAD_ORDERS
 from ..runtime.messages import CaseLayout, Checksums, Refusal, RunnerReply
 from ..system.process import describe_exit
@@ -74,11 +74,14 @@ class Checker:
             os.unlink(candidate.path)
 
     def _load_requests(self, candidate: Candidate) -> list[_Request]:
+        names = {each["name"] for each in self._layout["parameters"] if each.get("param")}
+        own = {name: value for name, value in candidate.values.items() if name in names}
         if candidate.python:
-            python = {"python": candidate.python, "params": candidate.values, "scalars": self._case.values}
+            params = {name: value for name, value in candidate.values.items() if name not in own}
+            python = {"python": candidate.python, "params": params, "scalars": self._case.values | own}
             return [("import_torch", {}), ("load_python", python)]
         kernel = {"path": candidate.path, "symbol": candidate.symbol, "geometry": self._geometry(candidate)}
-        return [("load", {**kernel, "no_threads": bool(self._why_no_threads(candidate))})]
+        return [("load", {**kernel, "scalars": own, "no_threads": bool(self._why_no_threads(candidate))})]
 
     def _geometry(self, candidate: Candidate) -> list[int]:
         try:
@@ -135,9 +138,7 @@ class Checker:
         details = refusal.details
         too_large = details.get("excess") or trace.exceeds_resources(details.get("error", {}), self._gpu)
         if candidate.swept and too_large:
-            return KernelFailure(
-                "skipped", f"exceeds the GPU's resources: {details.get('excess') or refusal}"
-            )
+            return KernelFailure("skipped", f"{TOO_LARGE}: {details.get('excess') or refusal}")
         statuses: dict[str, Status] = {"skip": "skipped", "mismatch": "build_failed", "fault": "crashed"}
         kinds = [status for key, status in statuses.items() if details.get(key)]
         failure = KernelFailure(kinds[0] if kinds else "error", str(refusal))

@@ -27,7 +27,10 @@ class TimedLaunches:
 
     @property
     def times(self) -> Samples:
-        return Samples(self._sampler.samples, [call["us"] for call in self._sampler.calls], self._delayed)
+        sampler = self._sampler
+        return Samples(
+            sampler.samples, [call["us"] for call in sampler.calls], self._delayed, sampler.warm_up_us
+        )
 
     def check(self) -> Measurement:
         return self._checker.check(self._candidate)

@@ -20,6 +20,7 @@ class Resolved(TypedDict, total=False):
     name: str
     role: Role
     dtype: str
+    param: bool  # a scalar that a variant may supply
     shape: list[int]
     strides: list[int]
     bytes: int  # including any gaps that the strides leave
@@ -52,6 +53,8 @@ def _distribution(parameter: Parameter, values: Values) -> list[Any]:
 def resolve(parameter: Parameter, values: Values) -> Resolved:
     name, role, dtype = parameter["name"], parameter["role"], parameter["dtype"]
     resolved: Resolved = {"name": name, "role": role, "dtype": dtype}
+    if parameter.get("param"):
+        return resolved | {"param": True}
     if role == "scalar" and not fits(value := evaluate(["name", name], values), dtype):
         raise ExpressionError(f"`{name}` is {value!r}, which is not a value of {dtype}")
     if role in ("scalar", "stream"):

@@ -9,6 +9,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 from .plan import Values
 
 Status = Literal["passed", "wrong", "crashed", "timeout", "build_failed", "skipped", "error"]
+TOO_LARGE = "exceeds the GPU's resources"  # begins the message of a variant that is skipped for that reason
 
 
 class Resources(TypedDict, total=False):
@@ -162,9 +163,30 @@ class Outcome(Observed, total=False):
     program: str
 
 
+class FailedVariant(TypedDict):
+    kernel: str
+    cause: str
+    message: str
+
+
+class Search(TypedDict):
+    """How `tune` found a winner, over all runs on the present code."""
+
+    combinations: int
+    complete: bool
+    counts: dict[str, int]
+    failures: list[FailedVariant]
+    improved_at: list[int]
+    improved_to_us: list[float]
+    importance: dict[str, float]
+    vs_first: NotRequired[Comparison]
+
+
 class Result(Observed, Rates, total=False):
     target: Required[str]
     kernel: Required[str]
+    params: Values
+    search: Search
     case: Values
     case_label: str
     device: str

@@ -126,11 +126,36 @@ class Profile(Model):
     launches: list[ProfiledLaunch]
 
 
+class FailedVariant(Model):
+    kernel: str
+    cause: str = about("One of the keys of `counts`.", ...)
+    message: str
+
+
+class Search(Model):
+    """How `tune` found a winner, over all runs on the present code."""
+
+    combinations: int = about("The size of the space, before `where` and `requires`.", ...)
+    complete: bool = about("Whether every valid variant was tried.", ...)
+    counts: dict[str, int] = about(
+        "The variants that were tried, by what became of them: `timed`, `dropped` (after a few launches), "
+        "`same_code` (as another), `pruned` (by what the compiler said), `too_large`, or a failure's status.",
+        ...,
+    )
+    failures: list[FailedVariant] = about("The first variant that failed for each cause.", ...)
+    improved_at: list[int] = about("How many variants had been tried at each new best time.", ...)
+    improved_to_us: list[float] = about("Those times. They are rough, unlike the result's own.", ...)
+    importance: dict[str, float] = about("Each swept name's estimated share of the variation in time.", ...)
+    vs_first: Comparison | None = about("Against the first valid variant, if that is another and passed.")
+
+
 class Result(Model):
     """The result of one kernel in one case. From `build`, the result of building the kernel."""
 
     target: str
     kernel: str
+    params: Values | None = about("The values of the variant's defines and params.")
+    search: Search | None = about("From `tune`, whose results are the winners.")
     status: Status
     message: str | None = about("Why the kernel did not pass.")
     notes: list[str] = about("Things to know before trusting the result.", [])

@@ -1,6 +1,6 @@
 """The JSON records that pass between `measure` and the child processes."""
 
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, NotRequired, TypedDict, Unpack
 
 if TYPE_CHECKING:
     from ..model.layout import Resolved
@@ -20,6 +20,7 @@ class PythonEntry(TypedDict):
     entry: str | None
     setup: str | None
     slow: list[str]  # modules that are worth importing ahead of time
+    for_kwargs: NotRequired[list[str]]  # the values that a function with `**kwargs` gets: params, not defines
 
 
 class Script(PythonEntry, total=False):

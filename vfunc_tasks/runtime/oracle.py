@@ -119,9 +119,10 @@ class Case:
         self._outputs = [p for p in parameters if p["role"] in OUTPUT_ROLES]
         scalars = []
         for parameter in (p for p in parameters if p["role"] == "scalar"):
-            value = np.array(values[parameter["name"]]).astype(numpy_type(parameter["dtype"]))
+            value = np.array(values.get(parameter["name"], 0)).astype(numpy_type(parameter["dtype"]))
             scalars.append(value.tobytes().hex())
-            if DTYPES[parameter["dtype"]].is_float:  # the reference sees what the kernel sees
+            # The reference sees what the kernel sees. It gets no value for a scalar that variants supply.
+            if DTYPES[parameter["dtype"]].is_float and parameter["name"] in values:
                 values[parameter["name"]] = float(value)
         self._write_inputs()
         self._written = self._fingerprints()

@@ -5,6 +5,8 @@ import ctypes
 import inspect
 import linecache
 import os
+import sys
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,8 @@ from .usercode import Scope, UserCode
 if TYPE_CHECKING:
     from ..model.layout import Resolved
     from ..model.plan import Values
+
+_TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
 def import_torch(emulated: bool, who: str = "Python kernels need") -> None:
@@ -129,6 +133,31 @@ def torch_arguments(
     return arguments
 
 
+def with_params(
+    function: Callable[..., Any], values: "Values", for_kwargs: list[str]
+) -> tuple[Callable[..., Any], "Values"]:
+    """What to call for one variant, and its keywords. `for_kwargs` are the names that `**kwargs` gets.
+
+    Triton's launch options that the function does not take are set on each launch that it makes.
+    """
+    parameters = inspect.signature(function).parameters
+    names = [*parameters, *(for_kwargs if any(p.kind == p.VAR_KEYWORD for p in parameters.values()) else ())]
+    keywords = {name: value for name, value in values.items() if name in names}
+    options = {name: values[name] for name in _TRITON_OPTIONS if name in values and name not in keywords}
+    if not (options and (jit := sys.modules.get("triton.runtime.jit"))):
+        return function, keywords
+
+    def with_options(*arguments: Any, **named: Any) -> Any:
+        run = jit.JITFunction.run
+        jit.JITFunction.run = lambda kernel, *args, **kwargs: run(kernel, *args, **kwargs | options)
+        try:
+            return function(*arguments, **named)
+        finally:
+            jit.JITFunction.run = run
+
+    return with_options, keywords
+
+
 def bind(user: UserCode, python: PythonEntry, params: "Values", arguments: list[Any]) -> tuple[Launch, Scope]:
     """Load the kernel's file and call its `setup`. The caller enters the scope before each launch."""
     scope = user.reset(python["root"], python["path"])
@@ -141,7 +170,7 @@ def bind(user: UserCode, python: PythonEntry, params: "Values", arguments: list[
         except Refusal as refusal:
             raise Refusal(str(refusal), mismatch=True, read=refusal.details.get("read", [])) from None
         signature = inspect.signature(function)
-        keywords = {key: value for key, value in params.items() if key in signature.parameters}
+        function, keywords = with_params(function, params, python.get("for_kwargs", []))
         try:
             signature.bind(*leading, *arguments, **keywords)
         except TypeError as error:

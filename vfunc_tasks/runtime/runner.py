@@ -112,10 +112,10 @@ class Runner(Service):
         arena = self._arena or HostArena(device, self._parameters, self._case["size"], copies=False)
         self._device, self._workspace = device, Workspace(device, arena, self._parameters, self._watch)
 
-    def _arguments(self) -> list[Any]:
+    def _arguments(self, own_scalars: Values) -> list[Any]:
         """The arguments for a kernel that is being loaded. Its `setup` always sees the first input set."""
         assert self._workspace
-        values = self._workspace.arguments(self._scalars)
+        values = self._workspace.arguments(self._scalars, own_scalars)
         self._workspace.reset(0xFF, 0)
         self._device.synchronize()
         return values
@@ -128,7 +128,7 @@ class Runner(Service):
             self._user.enter(self._scopes[name])
 
     def load(
-        self, name: str, path: str, symbol: str | None, geometry: list[int], no_threads: bool
+        self, name: str, path: str, symbol: str | None, geometry: list[int], scalars: Values, no_threads: bool
     ) -> RunnerReply:
         """Load a bare kernel by its `symbol`, or else a wrapper's library.
 
@@ -138,7 +138,7 @@ class Runner(Service):
         library = None if symbol else Library(path)
         if library and not self._gpu:
             self._use(EmulatedDevice(library))
-        arguments = pointers(self._arguments())
+        arguments = pointers(self._arguments(scalars))
         reply: RunnerReply = {}
         if library:
             launch = library.bind("vfunc_launch", arguments, geometry)
@@ -167,7 +167,7 @@ class Runner(Service):
         if not self._gpu:
             self._use(HostDevice())
         assert self._user
-        values = self._arguments()
+        values = self._arguments({})
         with self._checking_trace():
             arguments = python_kernel.torch_arguments(self._parameters, values, scalars, not self._gpu)
             launch, scope = python_kernel.bind(self._user, python, params, arguments)

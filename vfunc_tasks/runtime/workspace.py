@@ -5,6 +5,7 @@ import os
 from typing import Any, Literal
 
 from ..model.layout import INPUT_ROLES, OUTPUT_ROLES, Resolved
+from ..model.plan import Values
 from .arena import Arena
 from .device import Device, Region
 
@@ -50,13 +51,17 @@ class Workspace:
     def regions(self) -> list[Region]:
         return list(self._regions.values())
 
-    def arguments(self, scalars: list[str]) -> list[Any]:
+    def arguments(self, scalars: list[str], own_scalars: Values) -> list[Any]:
         """The arguments for one kernel. It gets scratch buffers of its own, for its `setup` to fill."""
         values: list[Any] = []
         encoded = map(bytes.fromhex, scalars)
         for parameter in self._parameters:
             if parameter["role"] == "scalar":
                 data = next(encoded)
+                if parameter["name"] in own_scalars:
+                    from .arrays import numpy_type  # numpy is slow to import
+
+                    data = numpy_type(parameter["dtype"]).type(own_scalars[parameter["name"]]).tobytes()
                 values.append(ctypes.create_string_buffer(data, len(data)))
             elif parameter["role"] == "stream":
                 values.append(ctypes.c_void_p(self._device.stream))

@@ -14,6 +14,7 @@ from ...model.results import Result, Status
 from ...results import exit_codes
 from .names import age, plural, result_name
 from .progress import Progress
+from .search import show_search
 from .terminal import Terminal
 
 Form = Literal["text", "json", "jsonl"]
@@ -102,7 +103,7 @@ class Report:
                 self._show_call(event)
             case events.CallUpdate():
                 self._progress.call_updated(event)
-            case events.Activity() | events.StepMeasured():
+            case events.Activity() | events.StepMeasured() | events.SearchProgress():
                 self._progress.advance(event)
             case events.Tick():
                 self._use_idle_time()
@@ -152,6 +153,9 @@ class Report:
 
     def _show_result(self, result: Result) -> None:
         passed, name = result["status"] == "passed", result_name(result)
+        if "search" in result:
+            self.err.clear_progress()
+            show_search(self.for_people, result)
         if passed and self.form == "text" and "median_us" in result:
             self._timed.append(result)
         elif passed and not self.command.tool:

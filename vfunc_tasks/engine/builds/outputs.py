@@ -106,9 +106,6 @@ def failure(builds: Builds, artifact: Artifact) -> BuildOutcome | None:
     if found := obstacle(builds, artifact):
         return found
     for outcome in (builds.outcomes[name] for name in step_names(builds, artifact)):
-        if "uses too much shared data" in outcome.message and "[" in artifact["name"]:  # a sweep's variant
-            detail = outcome.message.partition(": ")[2].strip()
-            return BuildOutcome("skipped", f"exceeds the GPU's resources: {detail}")
         if outcome.status != "passed":
             return outcome
     if "cannot_run" in artifact:

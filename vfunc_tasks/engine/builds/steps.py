@@ -1,6 +1,7 @@
 """Compile and link steps: their keys, their cache hits, and what is stored after a miss."""
 
 import os
+import re
 import threading
 import time
 import weakref
@@ -16,7 +17,7 @@ from ...errors import VfuncError
 from ...model import environment
 from ...model.events import StepFinished, StepName, StepPlanned, StepStarted, StepStatus, step_record
 from ...model.package import PACKAGE
-from ...model.results import Resources, Status
+from ...model.results import TOO_LARGE, Resources, Status
 from ...model.step import NVRTC, Step, library_folders, placeholders, render
 from ...system.process import Processes
 from ...toolchain.support_steps import EMULATOR_RUNTIME
@@ -35,6 +36,7 @@ _UNKEYED = ("nvcc", "nvrtc", "cxx", "python", "vfunc", "in", "out")
 # Shared by all sessions of the process, so that those that grade a class compile a common step once.
 _BUILDING: "weakref.WeakValueDictionary[str, threading.Lock]" = weakref.WeakValueDictionary()
 _FINDING_LOCK = threading.Lock()
+_PTXAS_EXCESS = re.compile(r"uses too much \w+ (?:\w+ )?data.*")
 
 
 class BuildEntry(TypedDict):
@@ -212,7 +214,11 @@ class Builds:
             if self.rebuild and step.target and key not in self._keys_built:
                 continue
             for entry in project.store.entries(key):
-                if project.reads.hold(entry["reads"]) and project.store.get(entry["output"]) is not None:
+                if "excess" in entry:
+                    if _is_variant(step) and project.reads.hold(entry["reads"]):
+                        self._finish(step, BuildOutcome("skipped", entry["excess"]), "cached", "unchanged")
+                        return True
+                elif project.reads.hold(entry["reads"]) and project.store.get(entry["output"]) is not None:
                     self._succeed(step, facts, entry, "cached", reasons.brief(self._changes(step, facts)))
                     return True
         return False
@@ -251,12 +257,20 @@ class Builds:
         # Recorded after a failure too, so that `--watch` sees the save that mends it.
         sources, variables = self._sources(step), self._variables.values()
         reads, paths, uncacheable = read_sets.record(self.context, step, sources, variables, built)
-        if built.status != "ran":
+        excess = (
+            _PTXAS_EXCESS.search(built.message) if built.status == "failed" and _is_variant(step) else None
+        )
+        if built.status != "ran" and not excess:
             return self._fail(step, built, reason, seconds)
         for path in paths:
             if not path.startswith("build/.gen/") and not files.unchanged_since(path, started, hashed):
                 uncacheable = f"{path} changed while it was being read"
                 break
+        if excess:  # unlike an error, this is no mistake that the user will mend, so it is remembered
+            message = f"{TOO_LARGE}: it {excess[0]}"
+            if not uncacheable:
+                project.store.record(key, {"reads": reads, "excess": message})
+            return self._finish(step, BuildOutcome("skipped", message), "skipped", reason, seconds=seconds)
         assert built.info
         entry = BuildEntry(output=project.store.put(built.output), reads=reads, log=built.log, **built.info)
         if uncacheable:
@@ -374,6 +388,10 @@ class Builds:
         """The project's files behind a step's output, with their digests."""
         entries = (self.entry(step.name) for step in self.closure([name]))
         return {path: digest for entry in entries for path, digest in entry["reads"]["files"].items()}
+
+
+def _is_variant(step: Step) -> bool:
+    return "[" in step.kernel
 
 
 def _compiled_file(step: Step) -> str:

@@ -49,6 +49,7 @@ def stage(builds: Builds, kernel: KernelCase, folder: str) -> Candidate:
                 entry=artifact["entry"],
                 setup=artifact["setup"],
                 slow=artifact["slow"],
+                for_kwargs=variant["params"],
             )
             return candidate._replace(python=python)
         case "unavailable":

@@ -119,7 +119,10 @@ class DeclaredCases:
     def _timed(self, staged: Staged, checker: Checker) -> Iterator[tuple[str, Measurement]]:
         load = partial(TimedLaunches, checker, self._project.request.run.warm)
         due, conditions = [staged.candidates[name] for name in staged.due], self._executor.conditions
-        return interleave.run(load, due, staged.baseline, conditions, checker.capacity, checker.unload)
+        best_us = self._project.request.run.best_us
+        return interleave.run(
+            load, due, staged.baseline, conditions, checker.capacity, checker.unload, best_us
+        )
 
     def _checked(
         self, run: CaseRun, staged: Staged, checker: Checker, case: PreparedCase

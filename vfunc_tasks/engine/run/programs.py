@@ -64,7 +64,9 @@ def measure(
     measured: Iterator[tuple[str, Measurement]] = map(once, staged.due)
     if run.timing:
         due = [staged.candidates[name] for name in staged.due]
-        measured = interleave.run(timed, due, staged.baseline, executor.conditions)
+        measured = interleave.run(
+            timed, due, staged.baseline, executor.conditions, best_us=project.request.run.best_us
+        )
     with executor.hold_gpu(alone=run.command.gpu == "exclusive"):
         for name, measurement in measured:
             if untraced := measurement.pop("untraced", ""):

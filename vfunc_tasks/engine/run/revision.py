@@ -38,7 +38,8 @@ class Revision:
     def counterpart(self, run: CaseRun, kernel: KernelCase) -> KernelCase | str | None:
         """The same kernel in that commit, or why it cannot run in this case. None if the kernel is new."""
         target = self.builds.context.plan["targets"].get(run.target_name)
-        variant = target and next((each for each in target["kernels"] if each["name"] == kernel.name), None)
+        name = kernel.variant["name"]  # a tuned kernel's own, so that the two commits' winners are compared
+        variant = target and next((each for each in target["kernels"] if each["name"] == name), None)
         if not (target and variant):
             return None
         same = [index for index, case in enumerate(target["cases"]) if case["values"] == run.case["values"]]
