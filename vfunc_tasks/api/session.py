@@ -5,12 +5,14 @@ import os
 import queue
 import threading
 from collections.abc import Generator, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..engine import pipeline
 from ..engine.local_backend import LocalBackend
 from ..engine.pipeline import Planned
 from ..engine.project.context import BuildContext
+from ..engine.project.machine import LocalMachine
 from ..engine.project.state import ProjectState
 from ..engine.run.runner_pool import RunnerPool
 from ..errors import UsageError, file_errors_explained
@@ -162,7 +164,16 @@ class Session:
         if request.fresh and runners.kept:
             runners.close()
         try:
-            self.planned = pipeline.carry_out(project, LocalBackend(BuildContext(project), runners))
+            if request.command.searches:
+                from ..tuning import batches, command
+
+                machine = LocalMachine(project)
+                site = batches.Site(
+                    lambda each: LocalBackend(BuildContext(each, machine), runners), self.processes, machine
+                )
+                self.planned = command.carry_out(project, site)
+            else:
+                self.planned = pipeline.carry_out(project, LocalBackend(BuildContext(project), runners))
         finally:
             if request.grading and request.grading.submission:
                 runners.end_submission()
@@ -173,11 +184,19 @@ class Session:
         from ..remote.dispatch import Detached, Dispatcher
         from ..remote.pools import pools_for
 
-        project.repeatable = False
-        for pool, targets in pools_for(project, Dispatcher(project, remote, self.processes, self._clients)):
+        project.repeatable, request = False, project.request
+        if request.command.searches and request.remote.detach:
+            raise UsageError("a search needs each batch's times to propose the next, so it cannot --detach")
+        pools = pools_for(project, Dispatcher(project, remote, self.processes, self._clients))
+        for pool, targets in pools:
+            backend = partial(RemoteBackend, pool=pool, warm=self._watching and not request.command.searches)
             try:
-                self.planned = pipeline.carry_out(
-                    project, RemoteBackend(project, pool, self._watching), targets
-                )
+                if request.command.searches:
+                    from ..tuning import batches, command
+
+                    site = batches.Site(backend, self.processes, gpus=pool.gpus)
+                    self.planned = command.carry_out(project, site, targets, share=1 / len(pools))
+                else:
+                    self.planned = pipeline.carry_out(project, backend(project), targets)
             except Detached:
                 project.emit(CallDetached())

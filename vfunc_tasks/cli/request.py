@@ -5,7 +5,7 @@ import re
 from argparse import Namespace
 
 from ..errors import UsageError
-from ..model.request import BuildOptions, FileOptions, RemoteOptions, Request, RunOptions, Selection
+from ..model.request import Budget, BuildOptions, FileOptions, RemoteOptions, Request, RunOptions, Selection
 from .options import LIMITS
 
 
@@ -55,6 +55,7 @@ def request_for(options: Namespace) -> Request:
         ),
         on=given("on"),
         jobs=given("jobs"),
+        budget=given("budget") or Budget(),
         fresh=given("fresh", False),
         artifact_dir=os.path.abspath(artifact_dir) if artifact_dir else None,
     )

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..model.commands import BENCH, BUILD, PROFILE, RUN, SANITIZE, TEST, Command
+from ..model.commands import BENCH, BUILD, PROFILE, RUN, SANITIZE, TEST, TUNE, Command
 from . import options as o
 from .gfaas import options as gfaas
 from .options import COMPILERS, DIRECTORY, JSON, Option, choice, option
@@ -63,6 +63,8 @@ _ROWS = (
     _kernels(SANITIZE, "look for stray accesses, races, unset memory and bad barriers",
         o.RUNNING, alias="sanitizer"),
     _kernels(PROFILE, "check each kernel, then ask a profiler what holds it back", o.RUNNING, o.ARTIFACT_DIR),
+    CliCommand("tune", "search each sweep for its fastest variant, and keep that in vfunc.tuned.toml",
+        "commands.kernels:carry_out", (o.TUNING, COMPILERS, JSON), TUNE, passes_on="after --"),
     CliCommand("grade", "score this project, a submission or a class by the rubric",
         "commands.grade:grade", (o.TARGETS, o.GRADING, COMPILERS, JSON), TEST, exercise_action="grade"),
     CliCommand("report", "write the timings so far as a page; `report summary FILE` reads a .ncu-rep",

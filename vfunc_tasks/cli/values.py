@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Callable
 from typing import NoReturn
 
+from ..errors import UsageError
 from ..model.plan import Value
-from ..model.request import random_seed
+from ..model.request import Budget, random_seed
 
 _DOCUMENTS = (".html", ".csv", ".md")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -49,6 +50,13 @@ def duration(text: str) -> int:
     if not (found := re.fullmatch(r"([1-9][0-9]{0,5})([smhd]?)", text)):
         _refuse(text, "a time such as `90s`, `30m`, `12h` or `7d`")
     return int(found[1]) * _SECONDS_IN[found[2]]
+
+
+def budget(text: str) -> Budget:
+    try:
+        return Budget.parse(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(error.message) from None
 
 
 def port(text: str) -> int:

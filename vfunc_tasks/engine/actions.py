@@ -1,9 +1,12 @@
 """The work that a request asks for, before it is known what is cached or which backend does it."""
 
+import contextlib
 from typing import NamedTuple
 
+from ..model import layout
 from ..model.commands import Command
 from ..model.events import StepName
+from ..model.expressions import ExpressionError
 from ..model.plan import Artifact, Case, Job, ProfileSpec, Target, Variant
 from ..model.request import Request
 from .project.selection import TargetSelection, profiles_for
@@ -20,7 +23,9 @@ class KernelCase(NamedTuple):
     @classmethod
     def of(cls, variant: Variant, case: int) -> "KernelCase":
         job = variant["jobs"][case]
-        return cls(variant["name"], variant, job, variant["artifacts"].get(job.get("artifact", "")))
+        return cls(
+            job.get("name", variant["name"]), variant, job, variant["artifacts"].get(job.get("artifact", ""))
+        )
 
     @property
     def built(self) -> Artifact:
@@ -30,11 +35,24 @@ class KernelCase(NamedTuple):
 
     @property
     def launch(self) -> object:
-        """What decides how the kernel is called, besides its code. None if its own code launches it."""
+        """What decides how the kernel is called, besides its code. None if the case alone decides that."""
         artifact = self.built
         if not (self.variant["launch"] or artifact["kind"] in ("python", "script")):
-            return None
+            return self.job.get("arguments")
         return [self.variant["launch"], self.job["values"], artifact.get("entry"), artifact.get("setup")]
+
+    def geometry(self, case: Case) -> list[int] | None:
+        """Its grid, block and dynamic shared bytes, if vfunc launches it and needs no generator to tell."""
+        with contextlib.suppress(ExpressionError):
+            if launch := self.variant["launch"]:
+                return layout.geometry(launch, case["values"] | self.job["values"])
+        return None
+
+    def launch_in(self, run: "CaseRun") -> object:
+        """For rough times, this is equal for variants whose values differ but lead to the same launch."""
+        if run.command.rough and (sizes := self.geometry(run.case)):
+            return [sizes, self.job.get("arguments"), self.built.get("entry")]
+        return self.launch
 
 
 class CaseRun(NamedTuple):
@@ -88,13 +106,13 @@ def case_runs(selected: TargetSelection, command: Command, request: Request) -> 
 
 def _to_build(selected: TargetSelection) -> list[KernelCase]:
     """One for each artifact, under the artifact's name."""
-    kernels = []
+    kernels: dict[str, KernelCase] = {}
     for variant in selected.variants:
-        artifacts = selected.artifacts(variant)
-        kernels += [KernelCase(each["name"], variant, {"values": {}}, each) for each in artifacts]
-        if not artifacts:
-            kernels.append(KernelCase.of(variant, selected.cases[0]))
-    return kernels
+        in_cases = [KernelCase.of(variant, index) for index in selected.cases]
+        built = [kernel._replace(name=kernel.built["name"]) for kernel in in_cases if kernel.artifact]
+        for kernel in built or in_cases[:1]:
+            kernels.setdefault(kernel.name, kernel)
+    return list(kernels.values())
 
 
 def _case_run(selected: TargetSelection, command: Command, request: Request, index: int) -> CaseRun:
@@ -106,12 +124,14 @@ def _case_run(selected: TargetSelection, command: Command, request: Request, ind
         for variant in target["kernels"]
         if variant["name"] in wanted or variant["name"] == target["reference"]
     }
+    # A tuned kernel's winner may also be named as a variant, and is then run once.
+    to_run = {kernel.name: kernel for name, kernel in reversed(kernels.items()) if name in wanted}
     return CaseRun(
         command,
         selected.name,
         target,
         [index],
-        [kernel for kernel in kernels.values() if kernel.name in wanted],
+        list(reversed(to_run.values())),
         reference=kernels.get(target["reference"] or ""),
         baseline=kernels.get(baseline or ""),
         profiles=profiles_for(target, target["cases"][index], named=bool(request.selection.cases)),

@@ -10,7 +10,7 @@ from ..model import environment
 from ..model.events import DeviceChosen, Emit
 from ..model.plan import Artifact, Plan, artifacts_of
 from ..model.request import CPU
-from ..model.results import Launch, Outcome, Resources
+from ..model.results import TOO_LARGE, Launch, Outcome, Resources
 from ..model.step import Step
 from ..system import supported
 from ..toolchain.discovery import NoCompiler
@@ -21,7 +21,7 @@ from .builds.steps import Builds
 from .project.context import BuildContext
 from .project.machine import WAYS_TO_A_GPU, LocalMachine
 from .reasons import Facts
-from .run import versions
+from .run import launch_limits, versions
 from .run.runner_pool import RunnerPool
 from .schedule import Task
 
@@ -88,8 +88,14 @@ class LocalBackend:
         if self._request.explain:
             for step in self._misses:
                 builds.explain(step)
-        elif not self._request.selection.sources:  # kernels given as strings are not placed in build/
+        elif self._places_files:
             self._update_build_folder(artifacts)
+
+    @property
+    def _places_files(self) -> bool:
+        """Kernels that are given as strings, and the variants that a search tries, are not placed in build/."""
+        selection = self._request.selection
+        return not (selection.sources or selection.trial or self._request.command.searches)
 
     def _require_nvcc(self, kinds: set[str]) -> None:
         """Timing a Python kernel needs nvcc too, for the harness's own kernels. Emulation can do without."""
@@ -126,10 +132,24 @@ class LocalBackend:
             # A step that failed is tried again by the next run.
             self._project.repeatable &= outputs.obstacle(self.builds, kernel.built) is not None
             return Outcome(status=failure.status, message=failure.message)
+        if excess := self._excess(run, kernel):
+            return Outcome(status="skipped", message=f"{TOO_LARGE}: {excess}")
         return None if run.command.tool else Outcome(status="passed")
+
+    def _excess(self, run: CaseRun, kernel: KernelCase) -> str:
+        """What a variant would ask too much of, by the compiler's figures. A failed launch costs a runner."""
+        gpu, variant = self._context.gpu, kernel.variant
+        if not (gpu and variant["swept"] and kernel.built["kind"] == "module"):
+            return ""
+        used, sizes = list(outputs.resources(self.builds, kernel.built).values()), kernel.geometry(run.case)
+        return launch_limits.excess(gpu, sizes, used[0]) if sizes and len(used) == 1 else ""
 
     def code(self, kernel: KernelCase) -> str:
         return versions.code_of(self.builds, kernel)
+
+    def identity(self, run: CaseRun, kernel: KernelCase) -> str:
+        """Equal for two kernels with the same code that are called in the same way."""
+        return key_of([self.code(kernel), kernel.launch_in(run)])[:16]
 
     def sources(self, kernel: KernelCase) -> Mapping[str, str | None]:
         steps = kernel.built["steps"]
@@ -210,9 +230,11 @@ class LocalBackend:
             return self._built(kernel.built) if outcome["status"] == "passed" else outcome
         if version := outcome.pop("version", None):
             versions.remember(self.builds, run, kernel, version)
+        if outcome["status"] == "skipped" and outcome["message"].startswith(TOO_LARGE):
+            outcome.pop("observed_at", None)  # so that it is shown once, and not for each case
         if "observed_at" in outcome:
             _add_resources(outcome, outputs.resources(self.builds, kernel.built))
-            outcome["code"] = key_of([self.code(kernel), kernel.launch])[:16]
+            outcome["code"] = self.identity(run, kernel)
             if "path" in kernel.built:
                 outcome["path"] = kernel.built["path"]
         return outcome

@@ -9,7 +9,7 @@ from ..cache.store import key_of
 from ..model.commands import TEST
 from ..model.events import StepFinished, StepPlanned, StepStatus, step_record
 from ..model.plan import Plan, function_files
-from ..model.results import Outcome
+from ..model.results import TOO_LARGE, Outcome
 from . import reasons
 from .actions import CaseRun, KernelCase
 from .backend import Backend, Execution
@@ -33,6 +33,13 @@ def blobs_of(outcome: Outcome) -> list[str]:
     """The digests of the files that belong to an outcome."""
     program = [outcome["program"]] if "program" in outcome else []
     return [*program, *outcome.get("kept", {}).values(), *outcome.get("listings", {}).values()]
+
+
+def _is_too_large(run: CaseRun, kernel: KernelCase, outcome: Outcome) -> bool:
+    """Whether the GPU refused a launch that no Python of the project's had a say in."""
+    harness = run.case["harness"]
+    declared = bool(kernel.built["kind"] in ("module", "library") and harness and not harness["generator"])
+    return declared and outcome["status"] == "skipped" and outcome["message"].startswith(TOO_LARGE)
 
 
 class CaseLookup:
@@ -78,11 +85,12 @@ class CaseLookup:
     def _facts(self, kernel: KernelCase) -> Facts:
         """All that decides the outcome. The same facts make the key and explain a miss."""
         run, options, files = self.run, self._project.request.run, self._project.files
-        facts: Facts = {"code": self._backend.code(kernel), "launch": kernel.launch}
+        facts: Facts = {"code": self._backend.code(kernel), "launch": kernel.launch_in(run)}
         facts |= self._backend.facts(run, kernel) | {"vfunc": self._project.vfunc_digest}
         if not run.command.tool:
             return facts
-        facts |= {"timer": run.timing and [options.timer, options.warm], "timeout": run.timeout}
+        facts["timer"] = run.timing and [options.timer, options.warm]
+        facts["timeout"] = None if run.command.rough else run.timeout  # a search adapts it as it goes
         if submission := self._plan.get("submission"):
             facts["round"] = [submission["round"], submission["confined"]]
         if run.baseline and run.baseline.name != kernel.name:  # the outcome holds a comparison with it
@@ -108,7 +116,7 @@ class CaseLookup:
         # `run` stores nothing. It shares the key of `test`, so that its failure cancels the test's pass.
         command = TEST if self.run.command.interactive else self.run.command
         # The name is in the key so that two kernels with the same code are each measured.
-        return key_of([command.name, kernel.name, facts])
+        return key_of([command.name, "" if command.rough else kernel.name, facts])
 
     def _memory_name(self, what: str, kernel: KernelCase) -> str:
         return f"{self._backend.scope}{what} {self.run.label(kernel)}"
@@ -172,6 +180,8 @@ class CaseLookup:
 
     def _store(self, kernel: KernelCase, execution: Execution) -> None:
         project, facts, outcome = self._project, self._facts(kernel), execution.outcome
+        if _is_too_large(self.run, kernel, outcome):
+            execution = execution._replace(reads=project.reads.record(()))
         if not execution.reads:  # a failure outweighs an earlier pass with the same key
             project.store.forget(self._key(kernel, facts))
         elif self._cacheable:
@@ -186,11 +196,24 @@ class CaseLookup:
         self.look_up()
         if self.due:
             self._deliver_ready()
-            for kernel, execution in self._backend.execute(self.run, self.due):
+            twins = self._twins()
+            due = {name: reason for name, reason in self.due.items() if name not in twins}
+            for kernel, execution in self._backend.execute(self.run, due):
                 self._store(kernel, execution)
                 self._done[kernel.name] = execution
+                same = execution._replace(
+                    status="cached", reason=f"the same code as {kernel.name}", seconds=0
+                )
+                self._done |= {twin: same for twin, first in twins.items() if first == kernel.name}
                 self._deliver_ready()
             self.due = {}
+
+    def _twins(self) -> dict[str, str]:
+        """The due kernels that have the key of an earlier one, each with the name of that one."""
+        firsts: dict[str, str] = {}
+        due = (kernel for kernel in self.run.kernels if kernel.name in self.due and self.run.command.rough)
+        found = {k.name: firsts.setdefault(self._key(k, self._facts(k)), k.name) for k in due}
+        return {name: first for name, first in found.items() if name != first}
 
     def execute(self) -> None:
         """Run what is due, once the builds have finished, and deliver all of the kernels."""

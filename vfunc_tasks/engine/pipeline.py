@@ -7,6 +7,7 @@ from ..errors import VfuncError
 from ..model.commands import TEST, Tool
 from ..model.gpu import Gpu
 from ..model.plan import Plan
+from ..model.request import Request
 from . import schedule
 from .actions import CaseRun, case_runs
 from .backend import Backend, MachineChanged, Pending
@@ -45,15 +46,21 @@ def carry_out(
     raise VfuncError(str(last))
 
 
+def gpu_for(request: Request, backend: Backend, machine: Machine) -> Gpu | None:
+    """The one that kernels will run on. Raises if there is none, and the command is of no use without."""
+    mode = mode_of(request, machine)
+    if mode == "cpu" and request.command.on_cpu == "refuse":
+        raise backend.no_gpu_error(_DONE_BY[request.command.tool])
+    return machine.gpu if mode == "gpu" else None
+
+
 def plan_runs(
     project: ProjectState, backend: Backend, targets: Collection[str] | None = None
 ) -> tuple[Planned, list[CaseRun]]:
     """Plan for the backend's machine, select, and have the backend look up its builds."""
     request, machine = project.request, backend.machine()
-    mode, command = mode_of(request, machine), request.command
-    if mode == "cpu" and command.on_cpu == "refuse":
-        raise backend.no_gpu_error(_DONE_BY[command.tool])
-    if mode == "cpu" and command.on_cpu == "check_only":
+    gpu, command = gpu_for(request, backend, machine), request.command
+    if not gpu and command.on_cpu == "check_only":
         command = TEST
     plan = backend.plan()
     runs = [
@@ -63,7 +70,7 @@ def plan_runs(
         for run in case_runs(selected, command, request)
     ]
     backend.prepare(runs)
-    return Planned(plan, machine, machine.gpu if mode == "gpu" else None), runs
+    return Planned(plan, machine, gpu), runs
 
 
 def _carry_out(

@@ -14,6 +14,7 @@ from .actions import CaseRun, KernelCase
 from .backend import Execution
 from .folders.build_folder import Kind
 from .folders.output_folder import OutputFolder
+from .project import tuned_file
 from .project.state import ProjectState
 
 # The fields of an outcome that are not copied to its result as they are.
@@ -25,7 +26,9 @@ def ranks(timed: list[tuple[KernelCase, Outcome]]) -> dict[str, int]:
     from ..results.timing import counted_us
 
     swept = [
-        (kernel, outcome) for kernel, outcome in timed if kernel.variant["swept"] and "median_us" in outcome
+        (kernel, outcome)
+        for kernel, outcome in timed
+        if kernel.variant["swept"] and "tunable" not in kernel.variant and "median_us" in outcome
     ]
     found, counts = {}, dict[str, int]()
     for kernel, _ in sorted(swept, key=lambda pair: counted_us(pair[1])):
@@ -63,10 +66,26 @@ class Reporter:
         result = cast(Result, {"target": run.target_name, "kernel": kernel.name, **public})
         if listings := outcome.get("listings"):
             result["files"] = [self._keep(path, digest, "listing") for path, digest in listings.items()]
-        notes = [*outcome.get("notes", ())]
+        if values := kernel.job.get("values"):
+            result["params"] = values
+        notes = [*outcome.get("notes", ()), *self._tuning_notes(run, kernel)]
         if run.command.tool:
             notes += self._describe_run(run, kernel, outcome, result)
         return result | {"notes": notes} if notes else result
+
+    def _tuning_notes(self, run: CaseRun, kernel: KernelCase) -> list[str]:
+        tunable, code = kernel.variant.get("tunable"), kernel.job.get("tuned_code")
+        if not (tunable and kernel.artifact):
+            return []
+        if code is None and run.timing:
+            return ["it has no winner for this GPU and case, so this is its first variant; run `vfunc tune`"]
+        if not code or code == tuned_file.code_of(self._project.files, tunable):
+            return []
+        note = "it was tuned for older code; `vfunc tune` searches on from this variant"
+        if not run.command.tool:  # a build shows no notes of results that passed
+            self._project.note(f"{run.target_name}/{kernel.name}: {note}")
+            self._project.repeatable = False
+        return [note]
 
     def _describe_run(self, run: CaseRun, kernel: KernelCase, outcome: Outcome, result: Result) -> list[str]:
         """Add the case, device, rates, comparisons and kept files to `result`. Returns notes on them."""
@@ -84,10 +103,10 @@ class Reporter:
         if gpu and "median_us" in outcome:
             from ..results import timed
 
-            notes += timed.complete(result, outcome, gpu, run.target["baseline"], options)
+            notes += timed.complete(result, outcome, gpu, run.baseline and run.baseline.name, options)
         if kept := outcome.get("kept"):
             self._keep_files(run, kernel, kept, result)
-        if kernel.name == run.target["reference"] and result["status"] == "passed":
+        if run.reference and kernel.name == run.reference.name and result["status"] == "passed":
             notes.append("it is the reference, so nothing checks its answer")
         return notes
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Discriminator, PlainValidator, Tag, WithJsonSchema
 
 from ..model import archs
 from ..model.plan import Value
@@ -19,6 +19,9 @@ _NUMERIC = {"type": ["string", "number"]}
 _UNSAFE_IN_PATH = re.compile(r'[$`"\\,\x00-\x1f]')
 _UNSAFE_IN_ARGUMENT = re.compile(r"[$`\x00-\x1f]")
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
+_TEMPLATE = re.compile(r"\{\{.*?\}\}")
+_HIDDEN_SPACE = "\udc20"  # no valid text holds a lone surrogate
+ONE_TABLE, LIST_OF_TABLES = "[table]", "[list]"  # pydantic puts these in the place of an error
 _MISPLACED_FLAGS = {
     r"-+(arch|gencode|code|gpu-architecture|generate-code|gpu-code)(=|$)": "use `archs`",
     r"-+(rdc|relocatable-device-code|dc|device-c)(=|$)": "use `rdc = true`",
@@ -56,23 +59,27 @@ def check_argument(text: str) -> str:
     return text
 
 
-def _flag(text: str) -> str:
+def check_flag(text: str) -> str:
+    expressions.template(text)
     for pattern, advice in _MISPLACED_FLAGS.items():
         if re.match(pattern, text):
             raise ValueError(f"`{text}` cannot be a flag: {advice}")
     return check_argument(text)
 
 
-def _split_flags(value: object) -> object:
+def split_flags(value: object) -> list[object]:
     """`"-O2 -g"` and `"-Xptxas -O2"` are two arguments each; `"-DTEXT=a b"` and `"-Imy folder"` are one."""
     words: list[object] = []
     for item in value if isinstance(value, list) else [value]:
         if not isinstance(item, str):
             words.append(item)
             continue
-        for word in re.split(r" +(?=-)", item.strip()):
+        # A space within `{{ }}` separates nothing, so it is hidden while the text is split.
+        hidden = _TEMPLATE.sub(lambda found: found[0].replace(" ", _HIDDEN_SPACE), item.strip())
+        for word in re.split(r" +(?=-)", hidden):
             option = re.fullmatch(r"(-[\w-]+) +(.+)", word) if not re.match(r"-[DILU]\S", word) else None
-            words += option.groups() if option else filter(None, [word])
+            parts = option.groups() if option else filter(None, [word])
+            words += [part.replace(_HIDDEN_SPACE, " ") for part in parts]
     return words
 
 
@@ -115,6 +122,12 @@ def _sweep(value: object) -> object:
     if len(set(map(str, items))) != len(items):
         raise ValueError("a value appears twice in this list")
     return value
+
+
+def _some_tables(tables: list[object]) -> list[object]:
+    if not tables:
+        raise ValueError("an empty list sweeps over nothing")
+    return tables
 
 
 def _regex(text: str) -> None:
@@ -190,7 +203,13 @@ Sweep = Annotated[
 Inputs = Annotated[str | dict[str, str], PlainValidator(_inputs), _one_or_table(_TEXT)]
 _AMOUNT = {"type": "number", "minimum": 0}
 Tolerance = Annotated[float | dict[str, float], PlainValidator(_tolerance), _one_or_table(_AMOUNT)]
+Plain = Annotated[Value, _parsed_by(str, str, int, float, bool)]
 Sweeps = dict[Identifier, Sweep]
+SweepTables = Annotated[
+    Annotated[Sweeps, Tag(ONE_TABLE)]
+    | Annotated[list[Sweeps], AfterValidator(_some_tables), Tag(LIST_OF_TABLES)],
+    Discriminator(lambda value: LIST_OF_TABLES if isinstance(value, list) else ONE_TABLE),
+]
 
 _Arch = Annotated[str, PlainValidator(archs.normalize)]
 _Library = Annotated[
@@ -198,7 +217,7 @@ _Library = Annotated[
 ]
 _Parameter = Annotated[str, _parsed_by(signature.parse, str)]
 _Suffix = Annotated[str, _matching(r"(\.\w+)+", "a suffix like `.slang`")]
-_Flag = Annotated[str, AfterValidator(_flag)]
+_Flag = Annotated[str, AfterValidator(check_flag)]
 _Output = Annotated[Path, AfterValidator(_relative_path)]
 
 Address = Annotated[str, _matching(r"[^-\s][^\x00-\x1f]*", "a repository's address")]
@@ -215,7 +234,7 @@ Outputs = Annotated[list[_Output], _OneOrList(_TEXT)]
 Archs = Annotated[list[_Arch], _OneOrList(_NUMERIC)]
 Libraries = Annotated[list[_Library], _OneOrList(_TEXT)]
 Signature = Annotated[list[_Parameter], _OneOrList(_TEXT)]
-Flags = Annotated[list[_Flag], _OneOrList(_TEXT), BeforeValidator(_split_flags)]
+Flags = Annotated[list[_Flag], _OneOrList(_TEXT), BeforeValidator(split_flags)]
 Expressions = Annotated[list[Expression], _OneOrList(_NUMERIC)]
 Templates = Annotated[list[Template], _OneOrList(_SCALAR)]
 ExitCodes = Annotated[list[int], _OneOrList({"type": "integer"})]

@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,7 +12,8 @@ from pydantic_core import ErrorDetails
 
 from ..errors import ManifestError, suggest
 from . import MAX_BYTES, TOO_LARGE, Place, Problem, spans
-from .model import FORMAT, TABLES, Hidden, Manifest, Table, Target
+from .fields import LIST_OF_TABLES, ONE_TABLE
+from .model import TABLES, Hidden, Manifest, Table, Target
 
 Model = TypeVar("Model", bound=Table)
 
@@ -25,6 +27,7 @@ _EXPECTED = {
     "dict_type": "a table",
     "model_type": "a table",
 }
+_MODELS = {"": Manifest, **TABLES}
 _LOOKALIKES = re.compile("[\u2018\u2019\u201c\u201d\u00a0]")
 
 
@@ -45,12 +48,13 @@ def _is_path(place: Place) -> bool:
 
 
 class Document:
-    """The text of a manifest, or of a file of hidden cases. `label` is the file's name in errors."""
+    """The text of a manifest, of a file of hidden cases, or of the winners."""
 
-    def __init__(self, data: bytes, label: str) -> None:
-        self.label = label
+    def __init__(self, data: bytes, label: str, kind: str = "the manifest") -> None:
+        """In errors, `label` is the file's path, and `kind` is what a sentence calls it."""
+        self.label, self._kind = label, kind
         if len(data) > MAX_BYTES:
-            raise ManifestError(TOO_LARGE, file=label)
+            raise ManifestError(TOO_LARGE.replace("the manifest", kind), file=label)
         self.text = _decode(data)
 
     @cached_property
@@ -74,19 +78,25 @@ class Document:
                 unused.append(f"targets.{name}.{key}")
         return self._valid(Hidden, tables), unused
 
-    def _valid(self, model: type[Model], tables: dict[str, Any]) -> Model:
+    def validated(self, model: type[Model], inner: Mapping[str, type[Table]]) -> Model:
+        """For a file that is no manifest. `inner` has the models of its tables, by their headings."""
+        return self._valid(model, self._tables(), {"": model, **inner})
+
+    def _valid(
+        self, model: type[Model], tables: dict[str, Any], models: Mapping[str, type[Table]] = _MODELS
+    ) -> Model:
         try:
             return model.model_validate(tables)
         except ValidationError as invalid:
-            problems = [_problem(error) for error in invalid.errors()]
+            problems = [_problem(error, models, self._kind) for error in invalid.errors()]
         # Report the likely cause: a newer format comes first, and a missing key last, as it may be misspelt.
         problems.sort(key=lambda p: (p.place != ("format",), " needs `" in p.message, self._span(p)))
         raise self.error(problems[0]) from None
 
     def _tables(self) -> dict[str, Any]:
         if (at := self._spans.too_deep) is not None:
-            message = f"the manifest is nested more than {spans.MAX_DEPTH} deep, the limit"
-            raise self._at((at, at + 1), message)
+            message = f"{self._kind} is nested more than {spans.MAX_DEPTH} deep, the limit"
+            raise self.error_at((at, at + 1), message)
         try:
             return tomllib.loads(self._with_forward_slashes())
         except ValueError as error:  # a TOMLDecodeError, or a number with too many digits
@@ -100,7 +110,7 @@ class Document:
         help = "text needs quotes around it" if message == "Invalid value" else ""
         if odd := _LOOKALIKES.match(self.text, at):
             help = f"U+{ord(odd[0]):04X} only looks like a plain quote or space; type it again"
-        return self._at((at, at + 1), f"not valid TOML: {message[0].lower()}{message[1:]}", help)
+        return self.error_at((at, at + 1), f"not valid TOML: {message[0].lower()}{message[1:]}", help)
 
     def _with_forward_slashes(self) -> str:
         """Turn the backslashes in paths into slashes. TOML would read a tab in `"kernels\\tiled.cu"`."""
@@ -122,9 +132,9 @@ class Document:
         return first.get(place) or second.get(place) or (0, 1)
 
     def error(self, problem: Problem) -> ManifestError:
-        return self._at(self._span(problem), problem.message, problem.help)
+        return self.error_at(self._span(problem), problem.message, problem.help)
 
-    def _at(self, span: spans.Span, message: str, help: str = "") -> ManifestError:
+    def error_at(self, span: spans.Span, message: str, help: str = "") -> ManifestError:
         start = self.text.rfind("\n", 0, span[0]) + 1
         line = self.text[start:].partition("\n")[0]
         number, column = self.text.count("\n", 0, start) + 1, span[0] - start + 1
@@ -132,9 +142,9 @@ class Document:
         return ManifestError(message, help, self.label, number, column, width, line)
 
 
-def _unknown_key(place: Place, table: str, name: str) -> Problem:
-    known = (TABLES.get(table) or TABLES[str(place[0])] if table else Manifest).model_fields
-    owners = [f"[{title}]" for title, model in TABLES.items() if name in model.model_fields]
+def _unknown_key(place: Place, table: str, name: str, models: Mapping[str, type[Table]]) -> Problem:
+    known = (models.get(table) or models[str(place[0])]).model_fields
+    owners = [f"[{title}]" for title, model in models.items() if title and name in model.model_fields]
     help = suggest(name, known)
     # Targets have `kernels` and rubric items have `kernel`. Mixing them up is a typo, not a misplaced key.
     typo = help.startswith("did") and "grading" in "".join([table, *owners])
@@ -143,23 +153,26 @@ def _unknown_key(place: Place, table: str, name: str) -> Problem:
     return Problem(place, f"unknown key `{name}`" + (f" in [{table}]" if table else ""), help, at_key=True)
 
 
-def _problem(error: ErrorDetails) -> Problem:
+def _problem(error: ErrorDetails, models: Mapping[str, type[Table]], file: str) -> Problem:
     """One of pydantic's errors, in the manifest's terms."""
-    place: Place = tuple(part for part in error["loc"] if part != "[key]")
+    place: Place = tuple(part for part in error["loc"] if part not in ("[key]", ONE_TABLE, LIST_OF_TABLES))
     kind, name = error["type"], next(part for part in reversed(place) if isinstance(part, str))
     table = ".".join(part for part in place[:-1] if isinstance(part, str))
     if kind == "extra_forbidden":
-        return _unknown_key(place, table, name)
+        return _unknown_key(place, table, name, models)
     if kind == "missing":
-        return Problem(place[:-1], f"[{table}] needs `{name}`", at_key=True)
+        return Problem(place[:-1], f"{f'[{table}]' if table else file} needs `{name}`", at_key=True)
     if kind == "value_error":
         message, _, help = str(error["ctx"]["error"]).partition("; ")
         return Problem(place, message, help, at_key="[key]" in error["loc"])
     if place == ("format",) and kind == "less_than_equal":
-        return Problem(place, f"this vfunc reads manifests up to format {FORMAT}", "upgrade vfunc")
-    if kind == "list_type" and place == ("grading", "items"):
-        return Problem(place, "`items` must be a list of tables", "head each with [[grading.items]]", True)
-    if kind == "model_type" and len(place) == 2:
+        files = "manifests" if file == "the manifest" else file
+        return Problem(place, f"this vfunc reads {files} up to format {error['ctx']['le']}", "upgrade vfunc")
+    if kind == "list_type" and (heading := ".".join(map(str, place))) in models:
+        return Problem(place, f"`{name}` must be a list of tables", f"head each with [[{heading}]]", True)
+    if kind == "dict_type" and LIST_OF_TABLES in error["loc"]:
+        return Problem(place, f"`{name}` must be a table, or a list of tables")
+    if kind == "model_type" and len(place) == 2 and isinstance(place[1], str):
         return Problem(place, f"`{name}` must be a table", f"its keys go under [{place[0]}.NAME]", True)
     if kind in _EXPECTED:
         return Problem(place, f"`{name}` must be {_EXPECTED[kind]}")

@@ -23,8 +23,10 @@ class BuildSettings(Table):
         "GPU at hand, or sm_80 without one. The innermost list wins."
     )
     std: f.Std | None = key('The C++ standard. The default is "c++20", or "c++17" before CUDA 12.')
-    flags: f.Flags = key("nvcc options for compiling, added to `-O3 -lineinfo`.", [])
-    defines: f.Sweeps = key("Macros. A list sweeps; text may use case values as `{{ n }}`.", {})
+    flags: f.Flags = key("nvcc options for compiling, added to `-O3 -lineinfo`. They may hold `{{ R }}`.", [])
+    defines: f.SweepTables = key(
+        "Macros. A list of values or of tables sweeps; text may use case values as `{{ n }}`.", {}
+    )
     include: f.Paths = key("Folders to search for headers.", [])
     preinclude: f.Paths = key("Headers to include before each source.", [])
     libs: f.Libraries = key('Libraries to link, such as "cublas". Without one the kernel is skipped.', [])
@@ -47,7 +49,11 @@ class Kernel(BuildSettings):
     grid: f.Expressions | None = key("1 to 3 expressions. With `block`, vfunc launches the entry itself.")
     block: f.Expressions | None = key("1 to 3 expressions: the threads of a block.")
     shared_bytes: f.Expression | None = key("An expression: dynamic shared memory for each block.")
-    params: f.Sweeps = key("Swept like `defines`, but for `entry`, expressions and Python keywords.", {})
+    params: f.SweepTables = key(
+        "Swept like `defines`, but for `entry`, `flags`, expressions, scalar arguments and Python keywords.",
+        {},
+    )
+    tune: bool = key("The sweep is a space for `vfunc tune` to search. Other commands use its winner.", False)
     where: f.Expressions = key('Expressions that prune the sweep, such as "BM * BN <= 4096".', [])
     requires: f.Expressions = key('Cases for which this is false are skipped: "m % BM == 0".', [])
     setup: f.Code | None = key(

@@ -7,7 +7,7 @@ from typing import Protocol
 from ..model.results import Timing
 from .conditions import Conditions
 from .measurement import Candidate, KernelFailure, Measurement
-from .sampling import Samples, compare_kernels, may_be_close, rough_us
+from .sampling import Samples, compare_kernels, hopeless_us, is_roughly_known, may_be_close, rough_us
 
 MAX_BATCH_SIZE = 24
 
@@ -31,11 +31,16 @@ def run(
     conditions: Conditions,
     capacity: int = MAX_BATCH_SIZE,
     unload: Callable[[], None] = lambda: None,
+    best_us: float | None = None,
 ) -> Iterator[tuple[str, Measurement]]:
     """A measurement for each candidate, and for the `baseline` if it had to be timed beside them.
 
     A batch has at most `capacity` candidates, and the baseline joins each. `unload` runs between batches.
+    A search gives `best_us`, its best time so far, and gets rough times that are not taken in turns.
     """
+    if best_us is not None:
+        yield from _screen(load, candidates, best_us, capacity, unload)
+        return
     others = [candidate for candidate in candidates if candidate is not baseline]
     size = min(MAX_BATCH_SIZE, capacity)
     baseline_reported = False
@@ -59,6 +64,39 @@ def run(
             elif not baseline_reported:
                 baseline_reported = True
                 yield name, measurement
+
+
+def _screen(
+    load: Callable[[Candidate], TimedKernel],
+    candidates: list[Candidate],
+    best_us: float,
+    capacity: int,
+    unload: Callable[[], None],
+) -> Iterator[tuple[str, Measurement]]:
+    for index, candidate in enumerate(candidates):
+        if index and not index % capacity:
+            unload()
+        kernel = load(candidate)
+        if (measurement := kernel.check())["status"] == "passed":
+            try:
+                timing = _rough_timing(kernel, best_us)
+                measurement = {**measurement, **timing}
+                best_us = min(best_us, timing["call_us" if "delayed_by" in timing else "median_us"])
+            except KernelFailure as failure:
+                measurement = _failed_while_timed(failure)
+        yield candidate.name, measurement
+
+
+def _rough_timing(kernel: TimedKernel, best_us: float) -> Timing:
+    while (rough := hopeless_us(kernel.times, best_us)) is None:
+        if is_roughly_known(kernel.times) or not kernel.wants_more():
+            return kernel.timing()
+        kernel.take_turn()
+    return Timing(median_us=round(rough, 3))
+
+
+def _failed_while_timed(failure: KernelFailure) -> Measurement:
+    return failure.measurement | {"message": f"while being timed: {failure}"}
 
 
 class Batch:
@@ -93,7 +131,7 @@ class Batch:
                 self._measurements[name] = {**self._measurements[name], **timing}
         except KernelFailure as failure:
             del self.kernels[name]
-            self._measurements[name] = failure.measurement | {"message": f"while being timed: {failure}"}
+            self._measurements[name] = _failed_while_timed(failure)
 
     def run(self, baseline: str | None, conditions: Conditions) -> Iterator[tuple[str, Measurement]]:
         names, order = list(self.kernels), random.Random(0)

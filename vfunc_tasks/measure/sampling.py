@@ -21,6 +21,8 @@ PLACEMENT_SHARE, PLACEMENT_US = 0.005, 0.15
 # The same for two copies of host code.
 HOST_NOISE_SHARE, HOST_NOISE_US = 0.1, 10.0
 CLOSE_SHARE = 0.05
+# A search drops a kernel that takes this many times the best one's time. A cold one may yet get faster.
+HOPELESS, HOPELESS_WHILE_COLD = 1.08, 1.5
 VAGUE_SHARE = 0.01  # a median that is known less well than this is called unsettled
 ENOUGH_SAMPLES, ENOUGH_SLOW_SAMPLES, FEWEST_SAMPLES = 30, 8, 5
 
@@ -53,11 +55,26 @@ class Samples(NamedTuple):
     gpu_us: list[float]
     call_us: Sequence[float] = ()
     delayed: bool = False  # the caller waits longer than launching explains
+    warm_up_us: Sequence[float] = ()
 
 
 def rough_us(times: Samples) -> float | None:
     """None if there are too few samples to tell."""
     return median(times.gpu_us) if len(times.gpu_us) >= FEWEST_SAMPLES else None
+
+
+def hopeless_us(times: Samples, best_us: float) -> float | None:
+    """The kernel's rough time, if even its quickest launch shows that it cannot beat `best_us`."""
+    if times.gpu_us:
+        return median(times.gpu_us) if min(times.gpu_us) > HOPELESS * best_us + PLACEMENT_US else None
+    quickest = min(times.warm_up_us, default=0)
+    return quickest if quickest > HOPELESS_WHILE_COLD * best_us + PLACEMENT_US else None
+
+
+def is_roughly_known(times: Samples) -> bool:
+    """Whether the median is good enough to choose finalists by."""
+    samples = times.gpu_us
+    return len(samples) >= FEWEST_SAMPLES and median_margin(samples) <= VAGUE_SHARE * median(samples)
 
 
 def may_be_close(one_us: float | None, other_us: float | None) -> bool:
@@ -118,6 +135,7 @@ class Sampler:
     def __init__(self, warmup: int | None = None, count: int | None = None) -> None:
         self._warmup, self._count = warmup, count
         self.samples: list[float] = []
+        self.warm_up_us: list[float] = []
         self.breakdowns: list[Breakdown] = []
         self.calls: list[Call] = []
         self.seconds = 0.0
@@ -171,6 +189,7 @@ class Sampler:
             self.breakdowns += breakdowns
             self.calls += with_warm_host(calls)
             return
+        self.warm_up_us += samples
         if self._warmup:
             self._warmup -= len(samples)
             self._warm = not self._warmup

@@ -19,6 +19,8 @@ class Command(NamedTuple):
     cached: bool = True
     history: bool = False  # its results are added to the project's history
     interactive: bool = False  # it runs one case, and passes on the program's streams and exit code
+    searches: bool = False  # it runs other commands on the variants that it proposes
+    rough: bool = False  # its times only guide a search, so kernels with the same code share one
 
 
 BUILD = Command("build", "Building", None, None, "none")
@@ -27,5 +29,12 @@ TEST = Command("test", "Testing", "test", "check", "shared")
 BENCH = Command("bench", "Timing", "bench", "time", "exclusive", "check_only", history=True)
 SANITIZE = Command("sanitize", "Sanitizing", "test", "sanitize", "shared")
 PROFILE = Command("profile", "Profiling", "bench", "profile", "exclusive", "refuse", history=True)
+TUNE = Command("tune", "Tuning", "bench", "time", "exclusive", "refuse", history=True, searches=True)
 
-COMMANDS = {command.name: command for command in (BUILD, RUN, TEST, BENCH, SANITIZE, PROFILE)}
+COMMANDS = {command.name: command for command in (BUILD, RUN, TEST, BENCH, SANITIZE, PROFILE, TUNE)}
+
+# What a search runs, besides `TEST`. The user sees their steps as those of `tune`.
+SCREEN = Command("screen", "Timing", "bench", "time", "exclusive", "refuse", rough=True)
+CONTEST = Command("contest", "Timing", "bench", "time", "exclusive", "refuse", cached=False)
+
+SENT_COMMANDS = COMMANDS | {command.name: command for command in (SCREEN, CONTEST)}  # to a remote's worker

@@ -101,6 +101,17 @@ class Activity(NamedTuple):
     done: bool
 
 
+class SearchProgress(NamedTuple):
+    """From `tune`, when a search begins and after each batch."""
+
+    step: StepName  # its `kernel` has no values
+    space: str  # what is searched, in words
+    tried: int  # variants, in earlier runs too
+    failed: int
+    best: str = ""  # the variant with the lowest rough time
+    best_us: float = 0
+
+
 class Tick(NamedTuple):
     """Nothing has happened for a moment. It is sent only on request, so that progress can be shown."""
 
@@ -146,6 +157,7 @@ Event = (
     | Notice
     | Fetching
     | Activity
+    | SearchProgress
     | Tick
     | TerminalWanted
     | ProgramOutput

@@ -7,6 +7,7 @@ artifacts that are built for it, and a job for each case.
 from typing import Any, Literal, NotRequired, TypedDict
 
 from .expressions import Tree
+from .winners import Won
 
 Value = bool | int | float | str
 Values = dict[str, Value]
@@ -29,6 +30,7 @@ class Parameter(TypedDict):
     unordered: bool  # its elements may be shuffled to make new inputs
     rtol: float | None
     atol: float | None
+    param: NotRequired[bool]  # a scalar for which a variant's param takes the place of the case's value
 
 
 class Harness(TypedDict):
@@ -66,12 +68,16 @@ class ProgramSpec(TypedDict):
 
 
 class Job(TypedDict, total=False):
-    """What one variant does in one case. If a `requires` rules the case out, there is only `skip`."""
+    """What one variant does in one case. If a `requires` rules the case out, it has `skip` and no artifact."""
 
     artifact: str
-    values: Values
+    values: Values  # of its defines and params
+    arguments: Values  # those params that are scalars of the signature
     program: ProgramSpec
     skip: str
+    # For a kernel with `tune = true`.
+    name: str  # of the variant that is used in this case
+    tuned_code: str  # the `code` of its winner, which may be empty; absent if no winner is used
 
 
 class ArtifactBase(TypedDict):
@@ -131,8 +137,22 @@ class LaunchSpec(TypedDict):
     shared_bytes: list[Tree]
 
 
+class Tunable(TypedDict):
+    """What a winner, and the memory of a search, depend on."""
+
+    used: bool  # it has `tune = true`
+    settings: str  # a digest of those that are a part of a winner's `code`
+    tables: str  # a digest of all that could change a verdict or a time
+    driver: list[str]
+    files: list[str]
+    folders: list[str]  # in which its headers or modules are looked for
+
+
 class Variant(TypedDict):
-    """A kernel with one value for each of its swept defines and params."""
+    """A kernel with one value for each of its swept defines and params.
+
+    A kernel with `tune = true` is one of these too, but each of its jobs may be of another variant.
+    """
 
     name: str  # such as `tiled[TILE=32]`
     base: str  # the kernel's name
@@ -141,8 +161,14 @@ class Variant(TypedDict):
     listed: bool  # False for a reference kernel that the target does not list
     files: list[str]
     launch: LaunchSpec | None  # if vfunc launches it
+    conditions: dict[str, Tree]  # its `requires`, by their texts
     artifacts: dict[str, Artifact]  # several, if a case's values reach the compiler
     jobs: list[Job]
+    params: list[str]  # the names of those values that are no defines
+    tunable: NotRequired[Tunable]  # if it stands for a whole space
+    # With `Selection.every_winner`: what `winners.choose` needs. `won` is empty for a default variant.
+    won: NotRequired[list[Won]]
+    default: NotRequired[bool]  # it is the first valid variant in one of the cases
 
 
 class ProfileSpec(TypedDict):

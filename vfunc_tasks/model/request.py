@@ -1,9 +1,11 @@
 """What a command asks of the engine."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
+from ..errors import UsageError
 from .commands import Command
 from .plan import CaseSet, Choice, Submission, Value, Values
 
@@ -16,6 +18,15 @@ def random_seed() -> int:
     return int.from_bytes(os.urandom(4))
 
 
+class Trial(NamedTuple):
+    """Some variants of one kernel, which a search wants built or run."""
+
+    target: str
+    kernel: str
+    choices: Sequence[Values]
+    baseline: str | None = None  # one of them, in place of the target's
+
+
 class Selection(NamedTuple):
     """Which kernels and cases. An empty selector matches all."""
 
@@ -25,6 +36,8 @@ class Selection(NamedTuple):
     sample: int | None = None  # this many variants of each sweep
     sources: Mapping[str, str] | None = None  # more kernels, as text by name
     chosen: Choice | None = None  # an exact list, in place of the selectors
+    trial: Trial | None = None  # only these variants are planned
+    every_winner: bool = False  # a tuned kernel has its winners on all GPUs, and its default variants
 
 
 class ProfileOptions(TypedDict):
@@ -60,11 +73,28 @@ class RunOptions(NamedTuple):
     warm: bool = False  # buffers start each launch in L2
     against: str | None = None  # a git revision
     fail_slower: float | None = None  # 0.03 for 3%
+    best_us: float | None = None  # for a search: a kernel that is clearly slower gets few samples
     # For programs.
     args: Sequence[str] = ()  # after the manifest's
     env: Mapping[str, str] | None = None
     attached: bool = False  # an interactive command passes on our own standard streams
     streams: bool = False  # results get `streams` and `ncu_csv`, for gfaas's JSON
+
+
+class Budget(NamedTuple):
+    """For `tune`. With neither, each search gets the default time."""
+
+    seconds: float | None = None  # for all searches together
+    variants: int | None = None  # for each kernel and case
+
+    @classmethod
+    def parse(cls, given: object) -> "Budget":
+        found = re.fullmatch(r"(\d{1,9})|(\d{1,9}(?:\.\d+)?) ?(s|m|min|h)", str(given), re.A)
+        if not (found and float(found[1] or found[2])):
+            raise UsageError(f"`{given}` is not a number of variants, or a time such as `90s`, `10m` or `2h`")
+        if found[1]:
+            return cls(variants=int(found[1]))
+        return cls(seconds=float(found[2]) * {"s": 1, "m": 60, "h": 3600}[found[3][0]])
 
 
 class RemoteOptions(NamedTuple):
@@ -103,6 +133,7 @@ class Request(NamedTuple):
     grading: GradingOptions | None = None
     on: str | None = None  # this machine, a remote's name, or several with commas
     jobs: int | None = None
+    budget: Budget = Budget()
     fresh: bool = False
     explain: bool = False  # say what would run, and run nothing
     artifact_dir: str | None = None  # kept files are copied here too

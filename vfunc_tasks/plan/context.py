@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ..model.plan import Mode, Value
-from ..model.request import HiddenCase, ProfileOptions
+from ..model.request import HiddenCase, ProfileOptions, Trial
+from ..model.winners import Winner
 
 
 class NamedFiles(NamedTuple):
@@ -25,6 +26,18 @@ class Overrides(NamedTuple):
     named: NamedFiles | None = None
 
 
+class Tuning(NamedTuple):
+    """What decides which variants of a kernel with `tune = true` are planned."""
+
+    gpu: str | None = None  # the model's name
+    winners: Sequence[Winner] = ()
+    selectors: Sequence[str] = ()  # those of `--kernel` that name values
+    sample: tuple[int, int] | None = None  # a count and a seed
+    every_winner: bool = False
+    searching: bool = False  # every sweep is treated as if it had `tune = true`
+    trial: Trial | None = None
+
+
 class Context(NamedTuple):
     mode: Mode
     sanitize: bool  # the emulator checks every access
@@ -37,6 +50,7 @@ class Context(NamedTuple):
     sources: dict[str, str]  # by name: kernels that are given as text
     source_targets: list[str]  # the targets to which those kernels, or the named files, are added
     overrides: Overrides = Overrides()
+    tuning: Tuning = Tuning()
 
 
 class Tree(Protocol):

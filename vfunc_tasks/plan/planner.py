@@ -1,23 +1,41 @@
 """Joins each target's kernels, harness and cases into the plan. `model/plan.py` describes the result."""
 
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
+from ..cache.store import canonical, key_of
 from ..manifest import Place, Problem
 from ..manifest.expressions import expression
 from ..manifest.model import Dep as DepTable
+from ..manifest.model import Harness as HarnessTable
 from ..manifest.model import Manifest, Profile
-from ..model.expressions import as_text, evaluate
-from ..model.plan import Case, CaseSet, Dep, Job, LaunchSpec, Plan, ProfileSpec, Target, Values, Variant
+from ..model.digests import digest_of
+from ..model.expressions import evaluate
+from ..model.plan import (
+    Case,
+    CaseSet,
+    Dep,
+    Job,
+    LaunchSpec,
+    Plan,
+    ProfileSpec,
+    Target,
+    Tunable,
+    Values,
+    Variant,
+)
 from ..model.step import Step
-from . import frameworks, harnesses, rubric, sources, sweeps
+from ..model.winners import Won
+from . import arguments, frameworks, harnesses, rubric, sources, sweeps
 from .context import Context, Tree
 from .kinds import module, plan_artifact
 from .kinds.build import Build, Part
 from .overrides import apply_overrides
 from .problems import reported_at, require_known
 from .settings import Layer, join, merge
-from .sweeps import Setting
+from .space import Point
+from .sweeps import Setting, Sweep
+from .tuned import TunedKernel
 
 MAX_JOBS = 200_000  # variants times cases, in one target
 _LAUNCH_KEYS = ("entry", "grid", "block", "shared_bytes", "setup")
@@ -31,7 +49,9 @@ def plan(manifest: Manifest, context: Context, tree: Tree) -> Plan:
     for name, harness in manifest.harnesses.items():
         harnesses.check_keys(harness, ("harnesses", name))
     steps: dict[str, Step] = {}
-    planners = {name: _TargetPlanner(name, manifest, context, tree, steps) for name in manifest.targets}
+    trial = context.tuning.trial
+    names = [trial.target] if trial else manifest.targets
+    planners = {name: _TargetPlanner(name, manifest, context, tree, steps) for name in names}
     targets = {name: planner.plan() for name, planner in planners.items()}
     result: Plan = {
         "name": manifest.project.name,
@@ -44,10 +64,17 @@ def plan(manifest: Manifest, context: Context, tree: Tree) -> Plan:
     }
     # Files and values from the command line change the kernels and cases that the rubric names.
     rubric_applies = manifest.grading.model_fields_set and overrides.named is None and not overrides.params
+    rubric_applies = rubric_applies and not (trial or context.tuning.searching)
     if rubric_applies or overrides.hidden_cases is not None:
         parts = {name: planner.parts for name, planner in planners.items()}
         result["grading"] = rubric.plan(manifest.grading, targets, parts, tree)
     return result
+
+
+def tuned_kernel(manifest: Manifest, context: Context, tree: Tree, target: str, name: str) -> TunedKernel:
+    """The space of one of a plan's kernels, for a search."""
+    manifest = frameworks.with_built_ins(apply_overrides(manifest, context, tree))
+    return _TargetPlanner(target, manifest, context, tree, {}).tuned_kernel(name)
 
 
 def _dep(d: DepTable, declared: bool) -> Dep:
@@ -65,9 +92,12 @@ class _TargetPlanner:
         self.place: Place = ("targets", name)
         self.layers = [Layer(manifest.project, ("project",)), Layer(table, self.place, table.dir)]
         self.declared: harnesses.DeclaredHarness | None = None
+        self.declared_table: HarnessTable | None = None
         self.driver: Part | None = None
         self.parts: dict[str, Part] = {}  # by kernel; the driver's name is empty
         self.reference: str | None = None  # the kernel that the harness names as its reference
+        trial = context.tuning.trial
+        self.baseline = trial.baseline if trial else table.baseline
         self.job_count = 0
         if not tree.is_folder(table.dir):
             raise Problem((*self.place, "dir"), f"there is no folder `{table.dir}`")
@@ -76,7 +106,16 @@ class _TargetPlanner:
             require_known(profile, manifest.profiles, place, f"unknown profile `{profile}`")
         if table.harness is not None:
             self._use_harness(table.harness)
+        self.listed = sources.kernels(name, table, manifest, context, tree)
+        self.kernels = dict(self.listed)
+        reference = (self.reference or "").partition("[")[0]
+        if reference in manifest.kernels and reference not in self.listed:
+            self.kernels[reference] = sources.declared(reference, manifest, tree)
         self.cases = self._cases()
+        if trial:
+            self.kernels = {
+                key: each for key, each in self.kernels.items() if key in (trial.kernel, reference)
+            }
 
     def _use_harness(self, name: str) -> None:
         message = f"target `{self.name}` uses an unknown harness `{name}`"
@@ -88,7 +127,7 @@ class _TargetPlanner:
             self.driver = self.parts[""] = self._part(files, {}, None, [])
         else:
             harnesses.refuse_program_keys(self.table, self.place)
-            self.declared = harnesses.DeclaredHarness(name, harness, self.tree)
+            self.declared, self.declared_table = harnesses.DeclaredHarness(name, harness, self.tree), harness
         if harness.reference and harness.reference.startswith("kernel:"):
             self.reference = harness.reference.removeprefix("kernel:")
 
@@ -134,23 +173,21 @@ class _TargetPlanner:
             case = add(case_set, label, name, values)
             if len(cases) > before:
                 case["hidden"] = number
-        if self.declared:
+        if self.declared and self.declared_table:
+            supplied = arguments.supplied(self.declared_table, (each.table for each in self.kernels.values()))
             for case in cases.values():
-                case["harness"] = self.declared.for_case(case)
+                case["harness"] = arguments.harness_for(self.declared, case, supplied)
         return list(cases.values())
 
     def plan(self) -> Target:
         table, reference_place = self.table, ("harnesses", self.table.harness or "", "reference")
-        listed = sources.kernels(self.name, table, self.manifest, self.context, self.tree)
-        kernels = dict(listed)
-        reference = (self.reference or "").partition("[")[0]
-        if reference in self.manifest.kernels and reference not in listed:
-            kernels[reference] = sources.declared(reference, self.manifest, self.tree)
-        variants = [v for name in kernels for v in self._variants(name, kernels[name], name in listed)]
+        variants = [
+            v for name, each in self.kernels.items() for v in self._variants(name, each, name in self.listed)
+        ]
         return {
             "dir": table.dir,
             "harness": "declared" if self.declared else "driver" if self.driver else "none",
-            "baseline": _only_variant(table.baseline, variants, (*self.place, "baseline")),
+            "baseline": _only_variant(self.baseline, variants, (*self.place, "baseline")),
             "reference": _only_variant(self.reference, variants, reference_place),
             "timeout": table.timeout,
             "gpu_type": table.gpu_type,
@@ -194,7 +231,7 @@ class _TargetPlanner:
         grid, block = list(map(expression, kernel.grid)), list(map(expression, kernel.block))
         return {"grid": grid, "block": block, "shared_bytes": [expression(kernel.shared_bytes or 0)]}
 
-    def _variants(self, name: str, found: sources.FoundKernel, listed: bool) -> list[Variant]:
+    def _kernel(self, name: str, found: sources.FoundKernel) -> "_Kernel":
         kernel, place = found.table, found.place
         if kernel.framework is not None:
             message = f"unknown framework `{kernel.framework}`"
@@ -203,78 +240,180 @@ class _TargetPlanner:
         part = self.parts[name] = part._replace(compiler=kernel.compiler)
         if self.driver and self.context.overrides.hidden_cases is not None:
             part = rubric.without_exit(part)
-        settings = dict(part.settings.defines)
-        for key, value in kernel.params.items():
-            if key in settings:
-                raise Problem((*place, "params", key), f"`{key}` is both a define and a param", at_key=True)
-            settings[key] = Setting(value, (*place, "params", key))
-        where = [Setting(condition, (*place, "where", i)) for i, condition in enumerate(kernel.where)]
-        launch, swept = self._launch(found, part), sweeps.swept(settings)
+        defines, params = part.settings.define_tables, sweeps.tables_of(kernel.params, (*place, "params"))
+        macros = {key for table in defines for key in table}
+        for key, param in (item for table in params for item in table.items()):
+            if key in macros:
+                raise Problem(param.place, f"`{key}` is both a define and a param", at_key=True)
+        where, requires = (
+            [Setting(condition, (*place, key, index)) for index, condition in enumerate(conditions)]
+            for key, conditions in (("where", kernel.where), ("requires", kernel.requires))
+        )
+        launch = self._launch(found, part)
         if part.compiler == "nvrtc":
             module.require_fit_for_nvrtc(part, bool(launch), bool(kernel.setup), (*place, "compiler"))
-        combinations = sweeps.combinations(settings, where, sweeps.MAX_VARIANTS, place)
-        self.job_count += len(combinations) * len(self.cases)
+        sweep = Sweep(sweeps.crossed(defines, params, (*place, "params")), where, place)
+        if kernel.tune and not sweep.names:
+            help = "give a define or a param a list of values"
+            raise Problem((*place, "tune"), f"`{name}` has no sweep to tune", help, at_key=True)
+        tuned = TunedKernel(self.name, name, sweep, requires, self.context.tuning)
+        return _Kernel(name, found, part, launch, arguments.param_names(kernel), sweep, tuned)
+
+    def tuned_kernel(self, name: str) -> TunedKernel:
+        return self._kernel(name, self.listed[name]).tuned
+
+    def _variants(self, name: str, found: sources.FoundKernel, listed: bool) -> list[Variant]:
+        kernel, tuning = self._kernel(name, found), self.context.tuning
+        sweep, searched = kernel.sweep, tuning.searching or bool(tuning.trial and tuning.trial.kernel == name)
+        if found.table.tune or (searched and sweep.names):
+            return self._tuned_variants(kernel, listed)
+        help = "with `tune = true` it is a space to search, which may be of any size"
+        points = sweep.listed(sweep.space, sweeps.MAX_VARIANTS, help) or [sweep.start]
+        return self._at_points(kernel, points, listed, swept=len(points) > 1)
+
+    def _tuned_variants(self, kernel: "_Kernel", listed: bool) -> list[Variant]:
+        """One that stands for the whole space, and those that the command or the manifest names."""
+        tuning, tuned, trial = self.context.tuning, kernel.tuned, self.context.tuning.trial
+        points, defaults = [], []
+        if trial and trial.kernel == kernel.name:
+            points = [point for point in map(kernel.sweep.point_of, trial.choices) if point is not None]
+        elif tuning.every_winner:
+            defaults = sorted(tuned.default(case["values"]) for case in self.cases)
+            points = [*defaults, *(point for _, point in tuned.winners)]
+        elif listed:
+            points = tuned.sampled(*tuning.sample) if tuning.sample else tuned.named(tuning.selectors)
+        variants = self._at_points(kernel, points, listed)
+        for point, variant in zip(dict.fromkeys(points), variants, strict=True) if defaults else ():
+            won = [Won(gpu=each["gpu"], case=each["case"]) for each, at in tuned.winners if at == point]
+            variant |= {"won": won, "default": point in defaults}
+        companions = [point for point in tuned.named([self.baseline, self.reference]) if point not in points]
+        variants += self._at_points(kernel, companions, listed=False)
+        if trial and kernel.name != self.reference:
+            return variants
+        return [self._whole_space(kernel, listed and not (trial or defaults or tuning.sample)), *variants]
+
+    def _whole_space(self, kernel: "_Kernel", listed: bool) -> Variant:
+        variant = self._empty_variant(kernel, {}, listed, swept=True)
+        variant["tunable"] = self._tunable(kernel)
+        for case in self.cases:
+            winner, point = kernel.tuned.used_in(case["values"])
+            job = self._job(variant, kernel, point, case)
+            if self.context.overrides.hidden_cases is None:  # a rubric knows the kernel by its own name
+                job["name"] = sweeps.titled(kernel.name, kernel.sweep.texts(point))
+            if winner:
+                job["tuned_code"] = winner.get("code", "")
+            variant["jobs"].append(job)
+        return variant
+
+    def _tunable(self, kernel: "_Kernel") -> Tunable:
+        """The swept lists are left out of both digests, since a longer list makes no time untrue."""
+        table, part, manifest = kernel.found.table, kernel.part, self.manifest
+        entry = table.entry or (self.declared_table and self.declared_table.entry)
+        called = [entry, table.setup, table.grid, table.block, table.shared_bytes, table.compiler]
+        fixed = {name: setting.value for name, setting in kernel.sweep.fixed.items()}
+        tables = [*(layer.settings for layer in self.layers), table, part.framework, *manifest.deps.values()]
+        ignored = {"defines", "params", "where", "tune", "kernels", "baseline", "bench", "profiles"}
+        return Tunable(
+            used=table.tune,
+            settings=digest_of(canonical([called, part.settings.flags, fixed, sorted(kernel.sweep.names)])),
+            tables=key_of([each.model_dump(exclude=ignored) for each in tables]),
+            driver=self.driver.files if self.driver else [],
+            files=[*kernel.found.files, *(path for path in part.settings.preinclude if "${" not in path)],
+            folders=part.folders,
+        )
+
+    def _at_points(
+        self, kernel: "_Kernel", points: list[Point], listed: bool, swept: bool = True
+    ) -> list[Variant]:
+        variants = {p: self._empty_variant(kernel, kernel.sweep.texts(p), listed, swept) for p in points}
+        for point, variant in variants.items():
+            variant["jobs"] = [self._job(variant, kernel, point, case) for case in self.cases]
+        return list(variants.values())
+
+    def _empty_variant(
+        self, kernel: "_Kernel", choices: dict[str, str], listed: bool, swept: bool
+    ) -> Variant:
+        self.job_count += len(self.cases)
         if self.job_count > MAX_JOBS:
             raise Problem(self.place, f"variants times cases exceed {MAX_JOBS:,}, the limit", at_key=True)
-        variants = []
-        for chosen in combinations:
-            choices = {k: as_text(chosen[k].value).replace("{{", "").replace("}}", "").strip() for k in swept}
-            variant: Variant = {
-                "name": sweeps.titled(name, choices),
-                "base": name,
-                "choices": choices,
-                "swept": len(combinations) > 1,
-                "listed": listed,
-                "files": found.files,
-                "launch": launch,
-                "artifacts": {},
-                "jobs": [],
-            }
-            variant["jobs"] = [self._job(variant, found, part, chosen, case) for case in self.cases]
-            variants.append(variant)
-        return variants
+        return {
+            "name": sweeps.titled(kernel.name, choices),
+            "base": kernel.name,
+            "choices": choices,
+            "swept": swept,
+            "listed": listed,
+            "files": kernel.found.files,
+            "launch": kernel.launch,
+            "conditions": {str(each): expression(each) for each in kernel.found.table.requires},
+            "params": kernel.params,
+            "artifacts": {},
+            "jobs": [],
+        }
 
-    def _job(
-        self, variant: Variant, found: sources.FoundKernel, part: Part, chosen: dict[str, Setting], case: Case
-    ) -> Job:
+    def _job(self, variant: Variant, kernel: "_Kernel", point: Point, case: Case) -> Job:
         """Also adds the job's artifact to the variant, unless an earlier job has added it."""
+        found, part, chosen = kernel.found, kernel.part, kernel.sweep.settings(point)
         values, used = sweeps.fill_in(chosen, case["values"])
         known = case["values"] | values
+        job: Job = {"values": values}
         for index, condition in enumerate(found.table.requires):
             with reported_at((*found.place, "requires", index), known):
                 if not evaluate(expression(condition), known):
-                    return {"skip": f"requires {condition}"}
-        job: Job = {"values": values}
-        entry = None
-        if self.declared:
-            entry, for_entry = self.declared.entry(found.table, found.place, variant["launch"], case, values)
+                    return job | {"skip": f"requires {condition}"}
+        entry, params = None, {key: chosen[key] for key in kernel.params if key in chosen}
+        if self.declared and self.declared_table:
+            entry, for_entry = self.declared.entry(found.table, found.place, kernel.launch, case, values)
+            written = found.table.entry or self.declared_table.entry, found.table.setup
+            entry = arguments.with_cpp_types(entry, written, known)
             used |= for_entry
+            if given := arguments.of_variant(case, params, values, found.place):
+                job["arguments"] = given
         else:
             job["program"] = harnesses.program(self.table, self.place, known, self.tree)
         # A variant is built once for each set of case values that reaches the compiler.
+        used |= part.settings.names_in_flags() - values.keys()
         compiled_in = {key: value for key, value in case["values"].items() if key in used}
-        name = job["artifact"] = sweeps.titled(variant["base"], {**variant["choices"], **compiled_in})
+        name = job["artifact"] = sweeps.titled(kernel.name, {**kernel.sweep.texts(point), **compiled_in})
         if name not in variant["artifacts"]:
-            kernel, driver = part._replace(values=values), self._driver_for(chosen, case)
-            variant["artifacts"][name] = plan_artifact(self.new_build(name, kernel, driver, entry))
+            defines = {key: setting for key, setting in chosen.items() if key not in params}
+            part = part._replace(values=values, settings=part.settings.for_variant(defines, known))
+            driver = self._driver_for(chosen, case, known)
+            variant["artifacts"][name] = plan_artifact(self.new_build(name, part, driver, entry))
         return job
 
-    def _driver_for(self, chosen: dict[str, Setting], case: Case) -> Part | None:
+    def _driver_for(self, chosen: sweeps.Table, case: Case, known: Values) -> Part | None:
         """The driver with its defines evaluated. A swept define has the value that the variant chose."""
         if not self.driver:
             return None
-        defines = self.driver.settings.defines
-        defines = defines | {key: chosen[key] for key in sweeps.swept(defines)}
-        return self.driver._replace(values=sweeps.fill_in(defines, case["values"])[0])
+        settings = self.driver.settings
+        swept = {key for table in settings.define_tables for key in sweeps.swept(table)}
+        defines = {key: each for table in settings.define_tables for key, each in table.items()}
+        defines = {
+            k: chosen[k] if k in swept else v for k, v in defines.items() if k in chosen or k not in swept
+        }
+        values = sweeps.fill_in(defines, case["values"])[0]
+        return self.driver._replace(values=values, settings=settings.for_variant(defines, known | values))
+
+
+class _Kernel(NamedTuple):
+    """What all variants of a kernel share."""
+
+    name: str
+    found: sources.FoundKernel
+    part: Part
+    launch: LaunchSpec | None
+    params: list[str]
+    sweep: Sweep
+    tuned: TunedKernel
 
 
 def _only_variant(name: str | None, variants: list[Variant], place: Place) -> str | None:
     """The name of the single variant that a kernel's or a variant's name stands for."""
-    if name is None:
-        return None
+    if name is None or any(variant["name"] == name for variant in variants):
+        return name
     known = [title for variant in variants for title in (variant["base"], variant["name"])]
     require_known(name, known, place, f"`{name}` is not a kernel of this target")
-    matches = [variant["name"] for variant in variants if name in (variant["name"], variant["base"])]
+    matches = [variant["name"] for variant in variants if name == variant["base"]]
     if len(matches) > 1:
         raise Problem(place, f"`{name}` has {len(matches)} variants", f"name one, such as `{matches[0]}`")
     return matches[0]

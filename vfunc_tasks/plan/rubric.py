@@ -148,7 +148,7 @@ def _item(item: Item, place: Place, target: Target, own: list[str]) -> RubricIte
         message = f"`{name}` is not a kernel of the target `{item.target}`"
         require_known(name, titles, (*place, "kernel", position), message)
     wanted = set(item.kernel or own or _contenders(target) or _listed(target))
-    kernels = [kernel["name"] for kernel in target["kernels"] if wanted & {kernel["name"], kernel["base"]}]
+    kernels = [k["name"] for k in target["kernels"] if k["listed"] and wanted & {k["name"], k["base"]}]
     tests = [index for index, case in enumerate(target["cases"]) if "test" in case["sets"]]
     return {
         "name": item.name,

@@ -2,14 +2,18 @@
 
 import posixpath
 import re
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ..manifest import Place, Problem
+from ..manifest.expressions import template
+from ..manifest.fields import check_flag, split_flags
 from ..manifest.model import BuildSettings, Manifest
 from ..model import archs as arch_names
+from ..model.expressions import as_text, evaluate, names_in
+from ..model.plan import Values
 from .context import Context, Tree
-from .problems import require_known
-from .sweeps import Setting
+from .problems import reported_at, require_known
+from .sweeps import Table, crossed, tables_of
 
 
 class Layer(NamedTuple):
@@ -24,13 +28,44 @@ class Settings(NamedTuple):
     declared_archs: list[str]  # before --arch is applied
     std: str | None
     flags: list[str]
-    defines: dict[str, Setting]
+    defines: Table  # of one variant; empty until `for_variant`
     include: list[str]
     preinclude: list[str]
     libs: list[str]
     link_flags: list[str]
     rdc: bool
     deps: dict[str, list[str]]  # by dep: the folders of it that are searched
+    define_tables: list[Table]
+    templates: dict[str, Place]  # the flags and link flags that hold `{{ }}`
+
+    def for_variant(self, defines: Table, values: Values) -> "Settings":
+        """With these defines, and with the templates in the flags filled in."""
+        if not self.templates:
+            return self._replace(defines=defines)
+        flags, link_flags = (self._filled(each, values) for each in (self.flags, self.link_flags))
+        std = None if _sets_std(flags) else self.std
+        return self._replace(
+            defines=defines, flags=_with_default_flags(flags), link_flags=link_flags, std=std
+        )
+
+    def names_in_flags(self) -> set[str]:
+        return {name for flag in self.templates for name in names_in(template(flag))}
+
+    def _filled(self, flags: list[str], values: Values) -> list[str]:
+        """A template may give several options, or none."""
+        filled = []
+        for flag in flags:
+            if flag not in self.templates:
+                filled.append(flag)
+                continue
+            with reported_at(self.templates[flag], values):
+                words = split_flags(as_text(evaluate(template(flag), values)))
+                filled += map(check_flag, cast(list[str], words))
+        return filled
+
+
+def _sets_std(flags: list[str]) -> bool:
+    return any(re.match(r"--?std\b", flag) for flag in flags)
 
 
 def join(base: str, path: str) -> str:
@@ -62,7 +97,8 @@ def merge(layers: list[Layer], manifest: Manifest, context: Context, tree: Tree)
     """Lists add up. For other keys, a later layer overrides an earlier one."""
     declared, restrict = ["native"], False
     std, rdc = "c++20" if context.cuda_major >= 12 else "c++17", False
-    defines: dict[str, Setting] = {}
+    defines: list[Table] = [{}]
+    templates: dict[str, Place] = {}
     include, preinclude, deps = [], [], {}
     for own, place, base in layers:
         if own.archs is not None:
@@ -70,7 +106,9 @@ def merge(layers: list[Layer], manifest: Manifest, context: Context, tree: Tree)
             if not declared:
                 raise Problem((*place, "archs"), "`archs` is empty")
         std, rdc = own.std or std, rdc if own.rdc is None else own.rdc
-        defines |= {name: Setting(value, (*place, "defines", name)) for name, value in own.defines.items()}
+        defines = crossed(defines, tables_of(own.defines, (*place, "defines")), (*place, "defines"))
+        for key, given in (("flags", own.flags), ("link_flags", own.link_flags)):
+            templates |= {flag: (*place, key) for flag in given if "{{" in flag}
         include += [join(base, folder) for folder in own.include]
         # A header that is not in `base` is left for the compiler to find on the include path.
         preinclude += [
@@ -93,13 +131,15 @@ def merge(layers: list[Layer], manifest: Manifest, context: Context, tree: Tree)
         archs=archs,
         archs_restrict=restrict,
         declared_archs=resolved(declared),
-        std=None if any(re.match(r"--?std\b", flag) for flag in flags) else std,
+        std=None if _sets_std(flags) else std,
         flags=flags,
-        defines=defines,
+        defines={},
         include=list(dict.fromkeys(include)),
         preinclude=list(dict.fromkeys(preinclude)),
         libs=list(dict.fromkeys(lib for layer in layers for lib in layer.settings.libs)),
         link_flags=[flag for layer in layers for flag in layer.settings.link_flags],
         rdc=rdc,
         deps=deps,
+        define_tables=defines,
+        templates=templates,
     )

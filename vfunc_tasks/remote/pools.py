@@ -8,7 +8,7 @@ from functools import cached_property
 from ..cache.store import key_of
 from ..engine.project.machine import DescribedMachine
 from ..engine.project.planning import plan_for
-from ..engine.project.selection import select
+from ..engine.project.selection import select, whole_kernels
 from ..engine.project.state import Memory, ProjectState
 from ..errors import VfuncError
 from ..model.commands import BUILD
@@ -62,6 +62,12 @@ class Pool:
         from ..client.calls import choose_pool
 
         return choose_pool(self.dispatcher.capabilities(anew=True), self._wanted)
+
+    def gpus(self) -> int:
+        """How many Calls it can run at once."""
+        pools = self.dispatcher.capabilities(anew=True).get("gpu_pools", ())
+        own = (pool for pool in pools if (pool.get("name") or pool.get("gpu_type")) == self.name)
+        return max(1, int(next(own, {}).get("connected_workers") or 1))
 
     @property
     def worker(self) -> tuple[Identity, float]:
@@ -133,7 +139,10 @@ def pools_for(project: ProjectState, dispatcher: Dispatcher) -> list[tuple[Pool,
     if unsent := [name for name, value in given.items() if value]:
         project.warn(f"{remote.name} is not given {' or '.join(unsent)}")
     # The worker is not known yet, so this plan is made without tools.
-    outline = request._replace(command=BUILD, selection=request.selection._replace(sample=None))
+    outline = request._replace(selection=request.selection._replace(sample=None))
+    if request.command.searches:
+        outline = outline._replace(selection=whole_kernels(outline.selection))
+    outline = outline._replace(command=BUILD._replace(searches=request.command.searches))
     plan = plan_for(project, DescribedMachine(is_remote=True), outline)
     selected = select(plan, outline, project.root, BUILD)
     python = any(

@@ -29,7 +29,7 @@ from ..engine.project.machine import LocalMachine
 from ..engine.project.state import ProjectState
 from ..engine.run.runner_pool import RunnerPool
 from ..errors import VfuncError, file_errors_explained
-from ..model.commands import BUILD, COMMANDS
+from ..model.commands import BUILD, SENT_COMMANDS
 from ..model.environment import BUILD as BUILD_VARIABLES
 from ..model.environment import KEEP_WARM, pick
 from ..model.events import Emit, Event, StepFinished, TerminalWanted
@@ -69,7 +69,9 @@ class _CopiedProject(ProjectState):
         request = Request(BUILD, f"{_workspace()}/{root}", fresh=fresh)
         if work:
             options, selection = RunOptions(**work["run"]), Selection(cases=work["cases"])
-            request = request._replace(command=COMMANDS[work["command"]], run=options, selection=selection)
+            request = request._replace(
+                command=SENT_COMMANDS[work["command"]], run=options, selection=selection
+            )
         super().__init__(request, scratch, emit, request.directory)
         self.memory = {}
         if work:

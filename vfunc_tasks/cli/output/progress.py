@@ -8,6 +8,7 @@ from ...model.events import (
     CallSubmitted,
     CallUpdate,
     DeviceChosen,
+    SearchProgress,
     StepMeasured,
     StepName,
     StepRecord,
@@ -25,6 +26,12 @@ def _is_compile(step: StepName) -> bool:
     return step["kind"] == "compile"
 
 
+def _standing(search: SearchProgress) -> str:
+    failed = f", {search.failed:,} failed" if search.failed else ""
+    best = f"; best {search.best_us:,.2f} µs, {search.best}" if search.best else ""
+    return f"{search.tried:,} tried{failed}{best}"
+
+
 class Progress:
     def __init__(self, err: Terminal, verbose: bool) -> None:
         self._err, self._verbose = err, verbose
@@ -32,16 +39,19 @@ class Progress:
         self._done: set[tuple[str, str]] = set()
         self._activities: dict[str, None] = {}
         self._outputs: set[str] = set()
+        self._searches: dict[str | None, SearchProgress] = {}  # the latest on each backend
         self._began = time.monotonic()
 
     def show_running(self) -> None:
         """A terminal's line is kept up to date. A log gets a line after a silence, less and less often."""
         names, now = [*self._activities, *self._running], time.monotonic()
-        if not names:
+        if not (names or self._searches):
             return
         seconds = f"{now - self._began:.0f}s, " if now - self._began >= _PATIENCE_SECONDS else ""
         more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         text = f"{seconds}{len(self._done)} done; now {', '.join(names[:_MOST_NAMES])}{more}"
+        if self._searches:
+            text = seconds + "; ".join(map(_standing, self._searches.values()))
         if self._err.live:
             self._err.progress("Working", text)
         elif now - max(self._began, self._err.written_at) >= max(_PATIENCE_SECONDS, (now - self._began) / 4):
@@ -51,8 +61,21 @@ class Progress:
         self._running.pop(step_name(step), None)
         self._done.add((step["kind"], step_name(step)))
 
-    def advance(self, event: Activity | StepMeasured) -> None:
-        if isinstance(event, StepMeasured):
+    @property
+    def _quiet(self) -> bool:
+        """A search has too many steps and Calls to name each."""
+        return bool(self._searches) and not self._verbose
+
+    def _search_advanced(self, search: SearchProgress) -> None:
+        before = self._searches.get(on := search.step.get("on"))
+        if not before or before.step != search.step:
+            self._err.status("Tuning", f"{step_name(search.step)}: {search.space}")
+        self._searches[on] = search
+
+    def advance(self, event: Activity | StepMeasured | SearchProgress) -> None:
+        if isinstance(event, SearchProgress):
+            self._search_advanced(event)
+        elif isinstance(event, StepMeasured):
             self._step_done(event.step)
         elif event.done:
             self._activities.pop(event.what, None)
@@ -73,6 +96,8 @@ class Progress:
 
     def step_started(self, event: StepStarted) -> None:
         name, command = step_name(event.step), COMMANDS.get(event.step["kind"], BUILD)
+        if self._quiet:
+            return
         self._running[name] = None
         if command.interactive:
             self._err.status(command.verb, name)
@@ -84,6 +109,8 @@ class Progress:
     def step_finished(self, step: StepRecord) -> None:
         name, reason, command = step_name(step), step["reason"], COMMANDS.get(step["kind"], BUILD)
         self._step_done(step)
+        if self._quiet:
+            return
         if step["status"] == "cached" and reason != "unchanged" and step.get("target"):
             if _is_compile(step):
                 self._err.status("Restored", f"{name} from the cache ({reason})")
@@ -98,14 +125,14 @@ class Progress:
         what = f"{call.call_id} on {call.remote}"
         if call.probe:
             self._err.status("Asking", f"what the pool {call.pool} has, in {what}", "cyan")
-        else:
+        elif not self._quiet:
             self._err.status("Resuming" if call.resumed else "Submitted", what, "cyan")
 
     def call_updated(self, update: CallUpdate) -> None:
         event = update.event
         if event["type"] == "retention.truncated":
             self._err.note(LOG_IS_FULL)
-        elif event["type"] == "state" and event["state"] in ("pending", "queued"):
+        elif event["type"] == "state" and event["state"] in ("pending", "queued") and not self._quiet:
             self._err.progress("Waiting", "for a worker")
         elif event["type"] == "diagnostic" and (reason := (event.get("attributes") or {}).get("reason")):
             self._err.status("Waiting", str(reason), "cyan")

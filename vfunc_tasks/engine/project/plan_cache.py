@@ -1,8 +1,10 @@
 """Keeps plans in the cache, so that an edit to a source imports neither pydantic nor jinja2."""
 
+import contextlib
 import json
 import os
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from ...cache.files import Files
 from ...cache.store import Store, key_of
@@ -13,6 +15,9 @@ from ...model.digests import digest_of
 from ...model.plan import Plan
 from ...plan import scan
 from ...plan.context import Context
+
+if TYPE_CHECKING:
+    from ...plan.tuned import TunedKernel
 
 
 class _RecordedTree:
@@ -66,18 +71,24 @@ class _RecordedTree:
         return list(self._ask("uses", sources, folders, marks)) if sources else []
 
 
-def load(files: Files, store: Store, context: Context, vfunc_digest: str, label: str) -> Plan:
-    """`label` is the manifest's path in messages."""
+def _manifest_text(files: Files, label: str) -> bytes:
     if files.size(NAME) > MAX_BYTES:
         raise ManifestError(TOO_LARGE, file=label)
     try:
-        text = files.read(NAME) if files.exists(NAME) else b""
+        return files.read(NAME) if files.exists(NAME) else b""
     except OSError as error:
         raise VfuncError(f"{label} cannot be read: {error.strerror}") from None
-    given = {
-        generated_path(name, text): text.encode(errors="replace") for name, text in context.sources.items()
-    }
-    key, tree = key_of(["plan", digest_of(text), context, vfunc_digest]), _RecordedTree(files, given)
+
+
+def _tree(files: Files, context: Context) -> _RecordedTree:
+    texts = context.sources.items()
+    return _RecordedTree(files, {generated_path(name, t): t.encode(errors="replace") for name, t in texts})
+
+
+def load(files: Files, store: Store, context: Context, vfunc_digest: str, label: str) -> Plan:
+    """`label` is the manifest's path in messages."""
+    text = _manifest_text(files, label)
+    key, tree = key_of(["plan", digest_of(text), context, vfunc_digest]), _tree(files, context)
     for entry in store.entries(key):
         current = all(tree.answer(*question) == answer for question, answer in entry["reads"])
         if current and (stored := store.get(entry["plan"])):
@@ -96,6 +107,21 @@ def load(files: Files, store: Store, context: Context, vfunc_digest: str, label:
         raise document.error(problem) from None
     store.record(key, {"reads": list(tree.asked.values()), "plan": store.put(encoded)})
     return _decoded(encoded)
+
+
+@contextlib.contextmanager
+def tuned_kernel(
+    files: Files, context: Context, label: str, target: str, name: str
+) -> "Iterator[TunedKernel]":
+    """A kernel's space. Its conditions are evaluated as it is used, so mistakes are located until the end."""
+    from ...manifest.load import Document
+    from ...plan import planner
+
+    document = Document(_manifest_text(files, label), label)
+    try:
+        yield planner.tuned_kernel(document.manifest(), context, _tree(files, context), target, name)
+    except Problem as problem:
+        raise document.error(problem) from None
 
 
 def _decoded(data: bytes) -> Plan:

@@ -3,17 +3,22 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 from ...errors import UsageError, VfuncError, suggest
 from ...manifest import MAX_BYTES, NAME
 from ...model import archs
 from ...model.plan import Dep, Plan
 from ...model.request import Request
-from ...plan.context import Context, NamedFiles, Overrides
+from ...plan.context import Context, NamedFiles, Overrides, Tuning
 from . import plan_cache
 from .deps import CUTLASS_REPOSITORY, Deps
 from .machine import Machine, mode_of
 from .state import ProjectState
+
+if TYPE_CHECKING:
+    from ...plan.tuned import TunedKernel
 
 
 def plan_for(project: ProjectState, machine: Machine, request: Request | None = None) -> Plan:
@@ -27,12 +32,17 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
     if found := re.search(r'[$`"\\\n]', project.root):
         message = f"nvcc would hand the {found[0]!r} in {project.root} to a shell"
         raise VfuncError(message, "rename the folder")
-    label = os.path.relpath(f"{project.root}/{NAME}", os.path.realpath(request.directory))
-    context = _context(request, machine)
+    label, context = project.label(NAME), _context(request, machine)
 
     def load(named: NamedFiles | None, targets: list[str] = context.source_targets) -> Plan:
         wanted = context._replace(overrides=context.overrides._replace(named=named), source_targets=targets)
-        return plan_cache.load(files, project.store, wanted, project.vfunc_digest, label)
+        plan = plan_cache.load(files, project.store, wanted, project.vfunc_digest, label)
+        # Most projects have no tuned kernel, and their plans do not depend on winners or on selectors.
+        if _has_tuned_kernels(plan) and (tuning := _tuning(project, machine, request)) != wanted.tuning:
+            return plan_cache.load(
+                files, project.store, wanted._replace(tuning=tuning), project.vfunc_digest, label
+            )
+        return plan
 
     if request.files.paths:
         return _with_named_files(project, machine, load)
@@ -43,6 +53,35 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
     if request.grading and request.grading.submission:
         plan["submission"] = request.grading.submission
     return plan
+
+
+def open_space(
+    project: ProjectState, machine: Machine, target: str, kernel: str
+) -> "AbstractContextManager[TunedKernel]":
+    """The space of one of the plan's kernels, with its stored winners."""
+    context = _context(project.request, machine)._replace(tuning=_tuning(project, machine, project.request))
+    return plan_cache.tuned_kernel(project.files, context, project.label(NAME), target, kernel)
+
+
+def _has_tuned_kernels(plan: Plan) -> bool:
+    return any("tunable" in variant for target in plan["targets"].values() for variant in target["kernels"])
+
+
+def _tuning(project: ProjectState, machine: Machine, request: Request) -> Tuning:
+    from . import tuned_file
+
+    selection, searching = request.selection, request.command.searches
+    if selection.trial:
+        return Tuning(trial=selection.trial)
+    winners = tuned_file.read(project)
+    return Tuning(
+        gpu=machine.gpu["name"] if machine.gpu and winners else None,
+        winners=tuple(winners),
+        selectors=tuple(each for each in selection.kernels if "[" in each and not searching),
+        sample=(selection.sample, request.run.seed) if selection.sample else None,
+        every_winner=selection.every_winner,
+        searching=searching,
+    )
 
 
 def _context(request: Request, machine: Machine) -> Context:
@@ -70,6 +109,7 @@ def _context(request: Request, machine: Machine) -> Context:
         overrides=Overrides(
             flags=list(request.build.flags), params=dict(request.run.params or {}), hidden_cases=hidden
         ),
+        tuning=Tuning(searching=request.command.searches, trial=request.selection.trial),
     )
 
 

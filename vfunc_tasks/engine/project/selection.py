@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...cache.store import key_of
@@ -10,7 +10,8 @@ from ...errors import UsageError, suggest
 from ...model.commands import Command
 from ...model.expressions import as_text
 from ...model.plan import Artifact, Case, Plan, ProfileSpec, Target, Variant
-from ...model.request import Request
+from ...model.request import Request, Selection
+from ...plan.selectors import holds, pairs, split_variant
 
 
 class TargetSelection(NamedTuple):
@@ -54,6 +55,11 @@ def _as_chosen(name: str, target: Target, names: list[str], cases: list[int]) ->
     return TargetSelection(name, target, [each for each in target["kernels"] if each["name"] in names], cases)
 
 
+def whole_kernels(selection: Selection) -> Selection:
+    """Without the values in the selectors' brackets, by which a search narrows a space later."""
+    return selection._replace(kernels=[selector.partition("[")[0] for selector in selection.kernels])
+
+
 def require_targets(plan: Plan, names: Sequence[str]) -> None:
     for name in names:
         if name not in plan["targets"]:
@@ -83,6 +89,9 @@ def _kernel_matcher(variants: list[Variant], selectors: list[str]) -> Callable[[
     others = [selector for selector in selectors if selector not in bases]
     for selector in others:
         if not any(_kernel_matches(variant, selector) for variant in variants):
+            base = selector.partition("[")[0]
+            if any(variant["base"] == base and "tunable" in variant for variant in variants):
+                raise UsageError(f"`{base}` has no variant `{selector}`", "see its lists and `where`")
             known = [variant["name"] if "[" in selector else variant["base"] for variant in variants]
             raise UsageError(f"unknown kernel `{selector}`", suggest(selector, known))
     return lambda variant: (
@@ -127,33 +136,19 @@ def _sampled(variants: list[Variant], size: int, seed: int) -> list[Variant]:
     return [variant for variant in variants if variant["name"] in drawn]
 
 
-def _pairs(text: str) -> dict[str, str]:
-    return {key: value.strip() for key, value in re.findall(r"(\w+)\s*=(.*?)(?=,\s*\w+\s*=|$)", text)}
-
-
-def _holds(wanted: dict[str, str], values: Mapping[str, str | None]) -> bool:
-    """Numbers are compared by value, so `2` matches `2.0`."""
-
-    def meaning(text: str | None) -> object:
-        return float(text) if text and re.fullmatch(r"-?\d{1,15}(\.\d*)?(e[-+]?\d+)?", text) else text
-
-    return all(meaning(values.get(key)) == meaning(value) for key, value in wanted.items())
-
-
 def _kernel_matches(kernel: Variant, selector: str) -> bool:
     if selector in (kernel["name"], kernel["base"]) or [os.path.normpath(selector)] == kernel["files"]:
         return True
-    base, _, rest = selector.partition("[")
-    wanted = _pairs(rest.removesuffix("]"))
-    return base == kernel["base"] and bool(wanted) and _holds(wanted, kernel["choices"])
+    base, wanted = split_variant(selector)
+    return base == kernel["base"] and bool(wanted) and holds(wanted, kernel["choices"])
 
 
 def _case_matches(case: Case, selectors: Sequence[str]) -> bool:
     """Of the selectors for one key, or of the names, any may match. Different keys must all match."""
     verdicts: dict[tuple[str, ...], bool] = {}
     for selector in selectors:
-        wanted = _pairs(selector) if re.match(r"\w+\s*=", selector) else {}
+        wanted = pairs(selector) if re.match(r"\w+\s*=", selector) else {}
         values = {key: as_text(value) for key, value in case["values"].items()} | {"name": case["name"]}
-        holds = _holds(wanted, values) if wanted else selector in (case["name"], case["label"])
-        verdicts[tuple(wanted)] = verdicts.get(tuple(wanted), False) or holds
+        matches = holds(wanted, values) if wanted else selector in (case["name"], case["label"])
+        verdicts[tuple(wanted)] = verdicts.get(tuple(wanted), False) or matches
     return all(verdicts.values())

@@ -1,5 +1,6 @@
 """A project's files, cache and build folder, as one request sees them."""
 
+import copy
 import os
 import threading
 from functools import cached_property
@@ -62,6 +63,7 @@ class ProjectState:
         self.cwd = os.path.abspath(request.directory)  # where a file that is run alone starts
         # Each project has its own JIT caches, since what Triton compiles holds its sources' paths.
         self.jit_name = key_of(self.root)[:16]
+        self.keys_built: set[str] = set()  # of the compiles and links that this request has run
         self.repeatable = True  # the same command would now have nothing to do
         self._watch_for_nearer_manifest()
 
@@ -71,6 +73,17 @@ class ProjectState:
         while folder != "/" and not (folder == self.root and self.has_manifest):
             self.files.exists(f"{folder}/{NAME}")
             folder = os.path.dirname(folder)
+
+    def for_request(self, request: Request, emit: Emit, memory: Memory) -> "ProjectState":
+        """For one of the many requests that a search makes. All of them see the files as this one does."""
+        _ = self.vfunc_digest, self.build
+        other = copy.copy(self)
+        other.request, other.emit, other.memory = request, emit, memory
+        return other
+
+    def label(self, name: str) -> str:
+        """How messages name a file in the project's root."""
+        return os.path.relpath(f"{self.root}/{name}", os.path.realpath(self.request.directory))
 
     def warn(self, message: str) -> None:
         self.emit(Notice("warning", message))

@@ -1,0 +1,1 @@
+"""`vfunc tune`: searches the sweeps of kernels for their fastest variants, through any backend."""
