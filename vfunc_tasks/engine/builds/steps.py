@@ -70,7 +70,7 @@ class Builds:
         self._missed_sources = Counter[str]()
         self._expects_edit = False
         self._locks: dict[str, threading.Lock] = {}
-        self._keys_built: set[str] = set()
+        self._keys_built = context.project.keys_built
         self._expanded: dict[tuple[str, ...], str | list[str]] = {}
         self._variables = environment.pick(environment.BUILD)
 
