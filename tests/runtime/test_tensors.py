@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("tensors")]
 @pytest.fixture(scope="module")
 def make():
     pytest.importorskip("torch")
-    from vfunc_tasks.runtime.tensors import Tensors
+    from vfunc_tasks.runtime.pytorch.tensors import Tensors
 
     return Tensors
 

@@ -32,7 +32,7 @@ class KernelCase(NamedTuple):
     def launch(self) -> object:
         """What decides how the kernel is called, besides its code. None if its own code launches it."""
         artifact = self.built
-        if not (self.variant["launch"] or artifact["kind"] in ("python", "script")):
+        if not (self.variant["launch"] or artifact["kind"] in ("python", "script", "extension")):
             return None
         return [self.variant["launch"], self.job["values"], artifact.get("entry"), artifact.get("setup")]
 

@@ -93,6 +93,7 @@ class CaseLookup:
             read = [*function_files(harness), *run.target["data"]]
             facts["reference"] = run.reference and self._code_and_launch(run.reference)
             facts |= {"case": run.case["values"], "harness": harness, "seed": options.seed}
+            facts["tolerance"] = kernel.variant.get("tolerance")
         else:
             read = list(kernel.job["program"]["data"].values())
             facts["program"] = [kernel.job["program"], list(options.args), dict(options.env or {})]

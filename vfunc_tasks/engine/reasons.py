@@ -19,6 +19,7 @@ _PHRASES = {
     "profiles": "its profiles changed",
     "lines": "its lines moved",
     "harness": "the harness changed",
+    "tolerance": "its tolerance changed",
     "launch": "its launch settings changed",
     "program": "its arguments or expectations changed",
     "case": "the case changed",

@@ -47,6 +47,9 @@ class Kernel(BuildSettings):
     grid: f.Expressions | None = key("1 to 3 expressions. With `block`, vfunc launches the entry itself.")
     block: f.Expressions | None = key("1 to 3 expressions: the threads of a block.")
     shared_bytes: f.Expression | None = key("An expression: dynamic shared memory for each block.")
+    cluster: f.Expressions | None = key("1 to 3 expressions: the blocks of a cluster, on sm_90 and later.")
+    rtol: f.Tolerance | None = key("Replaces the harness's, for this kernel alone.")
+    atol: f.Tolerance | None = key("Replaces the harness's, for this kernel alone.")
     params: f.Sweeps = key("Swept like `defines`, but for `entry`, expressions and Python keywords.", {})
     where: f.Expressions = key('Expressions that prune the sweep, such as "BM * BN <= 4096".', [])
     requires: f.Expressions = key('Cases for which this is false are skipped: "m % BM == 0".', [])
@@ -62,17 +65,19 @@ class Kernel(BuildSettings):
 
 
 class Harness(BuildSettings):
-    """How kernels are run: by your own driver (`source`), or by vfunc (`signature`)."""
+    """How kernels are run: by your driver (`source`), or by vfunc, with a `signature` or with tensors."""
 
     source: f.Paths = key("Your driver, with main(). It is compiled once and linked with each kernel.", [])
     entry: f.Code | None = key("The function that each kernel defines. The default is the harness's name.")
     signature: f.Signature | None = key(
-        'The entry\'s parameters: "a: in f32[m, k]", "n: i32", "s: stream". Roles: in, out, zeroed, inout, '
-        "scratch. Types: bool, i8 to i64, u8 to u64, f16, bf16, f32, f64, f8e4m3, f8e5m2, or a case value."
+        'The entry\'s parameters: "a: in f32[m, k]", "n: i32", "s: stream", "p: {x: i32, y: i32}". Roles: '
+        "in, out, zeroed, inout, scratch. Types: bool, i8 to i64, u8 to u64, f16, bf16, f32, f64, f8e4m3, "
+        "f8e5m2, c64, c128, or a case value."
     )
     inputs: f.Inputs = key(
         'For each buffer "normal(0, 1)", "uniform(0, 1)", "integers(0, n)" or "zeros"; or one '
-        '"gen.py:function" that returns buffers and derived scalars by name.',
+        '"gen.py:function" that returns buffers and derived scalars by name. Without a `signature`, it '
+        "returns the reference's arguments.",
         {},
     )
     fixed: f.Texts = key(
@@ -82,6 +87,7 @@ class Harness(BuildSettings):
     )
     reference: f.Reference | None = key('"file.py:function" that returns the outputs, or "kernel:NAME".')
     check: f.Function | None = key('Instead of `reference`: "file.py:function", given inputs and outputs.')
+    backward: bool = key("Without a `signature`: check and time the gradients too.", False)
     arrays: Literal["numpy", "torch"] = key("What `reference` and `check` receive.", "numpy")
     reference_on: Literal["cpu", "gpu"] = key(
         "Where inputs are made, the reference runs and outputs are compared. On the GPU, or on the CPU where "
@@ -99,7 +105,7 @@ class Target(BuildSettings):
 
     kernels: f.Paths = key("Names of `[kernels]` tables, or paths and globs of files.", ...)
     harness: str | None = key("The name of a `[harnesses]` table. Without one, kernels are whole programs.")
-    baseline: str | None = key("The kernel against which speed is given.")
+    baseline: str | None = key('The kernel against which speed is given, or "reference".')
     test: f.Cases = key("Cases for `vfunc test`: tables of values with an optional `name`. Lists sweep.", [])
     bench: f.Cases = key(
         "Cases for `vfunc bench`. Without them it uses the `test` cases, and the reverse.", []

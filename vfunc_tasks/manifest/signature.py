@@ -14,10 +14,22 @@ _PARAMETER = re.compile(
     r"\s*(?:\[(?P<shape>.*?)\]\s*(?:strides\s*\((?P<strides>.*)\))?)?\s*",
     re.A | re.S,
 )
+_STRUCT = re.compile(r"\s*([A-Za-z_]\w*)\s*:\s*\{(.*)\}\s*", re.A | re.S)
+_BEFORE_FIELD = re.compile(r",(?=\s*[A-Za-z_]\w*\s*:)", re.A)
 
 
-def parse(text: str) -> Parameter:
-    """`dtype` stays as written, since it may name a case value. The planner sets `fill` and what follows."""
+def parse(text: str) -> list[Parameter]:
+    """A parameter, or the fields of a struct. `dtype` stays as written, since it may name a case value."""
+    if not (struct := _STRUCT.fullmatch(text)):
+        return [_parameter(text)]
+    if "{" in struct[2]:
+        raise ValueError(f"list the fields of an inner struct directly in `{struct[1]}`")
+    fields = _BEFORE_FIELD.split(struct[2].strip().removesuffix(","))
+    return [_parameter(field) | {"struct": struct[1]} for field in fields]
+
+
+def _parameter(text: str) -> Parameter:
+    """The planner sets `fill` and what follows."""
     match = _PARAMETER.fullmatch(text)
     if not match:
         raise ValueError("write a parameter like `a: in f32[m, k]`, `n: i32` or `s: stream`")

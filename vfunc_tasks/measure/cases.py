@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..model import layout
 from ..model.expressions import ExpressionError
 from ..model.gpu import Gpu
-from ..model.plan import Harness, Values
+from ..model.plan import Harness, Tolerance, Values
 from ..model.results import Work
 from ..runtime.messages import CaseLayout, OracleReport, Refusal
 from ..system.process import available_memory, has_gpu_open
@@ -121,9 +121,11 @@ class Cases:
     def _make(self, order: CaseOrder, timeout: float) -> PreparedCase:
         self._count += 1
         harness, ask = order.harness, partial(self._ask, "on_case", timeout, case=self._count)
+        self._ask("add_case", timeout, case=self._count, tensors="tensors" in harness)
         values = order.values | ask(action="begin", harness=harness, values=order.values, seed=order.seed)
+        parameters, call = ask(action="discover") if "tensors" in harness else ([], None)
         try:
-            parameters = [layout.resolve(parameter, values) for parameter in harness["parameters"]]
+            parameters += [layout.resolve(parameter, values) for parameter in harness["parameters"]]
             work = layout.work(harness, parameters, values)
         except ExpressionError as error:
             raise CaseError(f"with what {harness['generator']} returned: {error}") from None
@@ -137,7 +139,13 @@ class Cases:
         report: OracleReport = ask(action="expect")
         self.read = report["read"]
         where = CaseLayout(
-            number=self._count, parameters=parameters, scalars=scalars, size=size, handle=handle, copies=False
+            number=self._count,
+            parameters=parameters,
+            scalars=scalars,
+            size=size,
+            handle=handle,
+            copies=False,
+            call=call,
         )
         return PreparedCase(where, values, work, report["notes"], set())
 
@@ -152,13 +160,22 @@ class Cases:
         self.host_bytes = size
         return size
 
-    def judge(self, case: PreparedCase, adopt: bool, poison: int, input_set: int, timeout: float) -> str:
-        """Have the oracle judge the outputs now in the arena, or `adopt` them. Empty if they are right."""
-        request = {"action": "adopt" if adopt else "judge", "poison": poison, "input_set": input_set}
+    def judge(
+        self,
+        case: PreparedCase,
+        adopt: bool,
+        poison: int,
+        input_set: int,
+        tolerance: Tolerance | None,
+        timeout: float,
+    ) -> OracleReport:
+        """Have the oracle judge the outputs now in the arena, or `adopt` them."""
+        request: dict[str, object] = {"poison": poison, "input_set": input_set}
+        request |= {"action": "adopt"} if adopt else {"action": "judge", "tolerance": tolerance}
         with self._lock:
             report: OracleReport = self._ask("on_case", timeout, case=case.layout["number"], **request)
         self.read, case.notes[:] = report["read"], report["notes"]
-        return report["complaint"]
+        return report
 
     def restore_inputs(self, case: PreparedCase) -> None:
         """An arena on the GPU is within reach of a kernel's stray writes."""

@@ -66,6 +66,7 @@ class Channel:
         self._replies, answers = os.pipe()
         self._pending, self._unanswered = b"", 0
         self.alive, self._checked = True, True
+        self.answer: Callable[[Any], object] = lambda question: None  # for a question of the child's
         files = {
             self._log: os.O_WRONLY | os.O_APPEND,
             theirs: os.O_RDONLY,
@@ -108,15 +109,21 @@ class Channel:
     def post(self, method: str, /, **arguments: object) -> None:
         """Send a request without waiting. The next `call` skips its reply."""
         self._unanswered += 1
+        self._send([method, arguments])
+
+    def _send(self, message: object) -> None:
         with contextlib.suppress(BrokenPipeError), open(self._requests, "wb", closefd=False) as pipe:
-            pipe.write(json.dumps([method, arguments]).encode() + b"\n")
+            pipe.write(json.dumps(message).encode() + b"\n")
 
     def call(self, method: str, timeout: float, /, **arguments: object) -> Any:
         try:
             self.post(method, **arguments)
             while self._unanswered:
                 reply = json.loads(self._read_line(timeout))
-                self._unanswered -= 1
+                if "question" in reply:
+                    self._send(self.answer(reply["question"]))
+                else:
+                    self._unanswered -= 1
         except BaseException:
             self.stop()
             raise

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Callable
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -9,9 +11,10 @@ from ..model import layout, trace
 from ..model.commands import Tool
 from ..model.expressions import ExpressionError
 from ..model.gpu import Gpu
+from ..model.plan import ExtensionOrder
 from ..model.results import Status
 from ..model.trace import THREAD_ORDERS
-from ..runtime.messages import CaseLayout, Checksums, Refusal, RunnerReply
+from ..runtime.messages import BuiltExtension, CaseLayout, Checksums, PythonKernel, Refusal, RunnerReply
 from ..system.process import describe_exit
 from .cases import CaseError, PreparedCase
 from .channel import HARNESS_TIMEOUT, Channel, ChildLost, command, read_if_written
@@ -19,10 +22,19 @@ from .executor import LOADS_PER_RUNNER, Executor, TimingSupport
 from .measurement import Candidate, KernelFailure, Measurement
 
 _Request = tuple[str, dict[str, Any]]  # a method of runtime/runner.py, and its arguments
+BuildExtension = Callable[[Candidate, ExtensionOrder], BuiltExtension]
+CONTEXT_BYTES = 1 << 30  # of the GPU's memory, for one process
+_MOST_OWN_RUNNERS = 12
 
 # Outputs are filled with a poison byte before each launch. The first gives NaN in every float type.
 # An element that is right after both was really written.
 POISONS = (0xFF, 0x7B)
+_STATUSES: dict[str, Status] = {
+    "skip": "skipped",
+    "mismatch": "build_failed",
+    "fault": "crashed",
+    "wrong": "wrong",
+}
 _SAME_ANSWER = (
     "it gave its first answer again "
     "(inputs change between launches; name in the harness's `fixed` those that `setup` reads)"
@@ -45,11 +57,16 @@ class Checker:
         case: PreparedCase,
         timeout: float,
         tool: Tool,
+        build_extension: BuildExtension,
     ) -> None:
         self._executor, self._support, self._case = executor, support, case
         self._gpu, self._timeout, self._tool = executor.gpu, timeout, tool
-        self._runner: Channel | None = None
-        self._loaded: dict[str, RunnerReply] = {}
+        self._build_extension = build_extension
+        self._runner: Channel | None = None  # of the kernel that was loaded last
+        self._shared: Channel | None = None
+        self._loaded: dict[str, RunnerReply] = {}  # the kernels in the shared runner
+        self._own_runners: dict[str, Channel] = {}  # of the kernels that would affect others in their process
+        self._own_notes: dict[str, list[str]] = {}
         self.accepted: dict[str, list[list[Checksums]]] = {}  # those that passed, by kernel and input set
         self._layout = layout_for(case, executor.gpu, tool)
         # Each kernel has scratch buffers of its own. `capacity` kernels fit in half of the GPU's memory,
@@ -57,6 +74,8 @@ class Checker:
         scratch = sum(each["bytes"] for each in case.layout["parameters"] if each["role"] == "scratch")
         memory = executor.gpu["memory_bytes"] // 2 if executor.gpu else scratch
         self.capacity = max(1, min(LOADS_PER_RUNNER, memory // max(1, scratch) - 1) // 2)
+        fitting = memory // (CONTEXT_BYTES + 2 * case.layout["size"]) if tool == "time" else 1
+        self._most_own_runners = max(1, min(_MOST_OWN_RUNNERS, fitting))
 
     def make_room(self) -> None:
         if len(self._loaded) > self.capacity:
@@ -64,7 +83,8 @@ class Checker:
 
     def unload(self) -> None:
         """Set the case up again before the next kernel, which frees the scratch buffers so far."""
-        self._runner = None
+        self._runner = self._shared = None
+        self._executor.end_runners_set_aside()
 
     def erase(self, candidate: Candidate) -> None:
         """Remove a kernel's process and file, so that a submission cannot call it."""
@@ -75,8 +95,14 @@ class Checker:
 
     def _load_requests(self, candidate: Candidate) -> list[_Request]:
         if candidate.python:
-            python = {"python": candidate.python, "params": candidate.values, "scalars": self._case.values}
-            return [("import_torch", {}), ("load_python", python)]
+            python = PythonKernel(
+                python=candidate.python,
+                library=candidate.path,
+                params=candidate.values,
+                values=self._case.values,
+                extensions=candidate.extensions,
+            )
+            return [("import_torch", {}), ("load_python", {"kernel": python})]
         kernel = {"path": candidate.path, "symbol": candidate.symbol, "geometry": self._geometry(candidate)}
         return [("load", {**kernel, "no_threads": bool(self._why_no_threads(candidate))})]
 
@@ -84,7 +110,9 @@ class Checker:
         try:
             return layout.geometry(candidate.launch, self._case.values | candidate.values)
         except ExpressionError as error:
-            raise KernelFailure("error", f"the kernel's grid, block or shared_bytes: {error}") from None
+            raise KernelFailure(
+                "error", f"the kernel's grid, block, cluster or shared_bytes: {error}"
+            ) from None
 
     def _why_no_threads(self, candidate: Candidate) -> str:
         """Empty unless vfunc launches the kernel and this case leaves it no thread."""
@@ -94,14 +122,18 @@ class Checker:
 
     def load(self, candidate: Candidate) -> Channel:
         """A runner that has the case and this kernel. If the last runner has died, this starts another."""
-        if not (self._runner and self._runner.alive):
-            self._runner = self._executor.runner(self._support, timing=self._tool == "time")
+        if (own := self._own_runners.get(candidate.name)) and own.alive:
+            self._runner = own
+            return own
+        if not (self._shared and self._shared.alive):
+            self._shared = self._executor.runner(self._support, timing=self._tool == "time")
             self._loaded = {}
             emulator_sanitizes = self._tool == "sanitize" and not self._gpu
             self._executor.cases.restore_inputs(self._case)
             self._executor.open_case(
-                self._runner, self._layout, "checksums" if emulator_sanitizes else "guards"
+                self._shared, self._layout, "checksums" if emulator_sanitizes else "guards"
             )
+        runner = self._runner = self._shared
         if candidate.name not in self._loaded:
             requests = self._load_requests(candidate)
             self._executor.loads += 1
@@ -109,13 +141,16 @@ class Checker:
                 self._loaded.clear()
             replies = [self.call(candidate, method, **arguments) for method, arguments in requests]
             self._loaded[candidate.name] = replies[-1]
-        return self._runner
+            if candidate.python and any(self.accepted.get(candidate.name, ())):
+                self._launch(candidate, POISONS[0], 0, THREAD_ORDERS[0])  # or a timed call would compile it
+        return runner
 
     def call(self, candidate: Candidate, method: str, **arguments: object) -> RunnerReply:
         """Send the runner a request about this kernel. Raises `KernelFailure` if it goes wrong."""
         assert self._runner
         timeout = HARNESS_TIMEOUT if method in ("fetch", "import_torch") else self._timeout
         timeout *= 2 if method.startswith("sample") else 1  # a batch of a slow kernel is two launches
+        self._runner.answer = partial(self._build_extension, candidate)
         try:
             reply: RunnerReply | None = self._runner.call(method, timeout, name=candidate.name, **arguments)
         except ChildLost as lost:
@@ -123,12 +158,15 @@ class Checker:
                 raise KernelFailure("timeout", str(lost)) from None
             raise KernelFailure("crashed", f"the kernel's process {lost}") from None
         except Refusal as refusal:
-            if not refusal.details.get("skip"):
+            if method not in ("load", "import_torch") or not refusal.details.get("skip"):
                 self._runner.stop()  # its CUDA context may be unusable now
             raise self._failure(candidate, refusal) from None
         if reply and reply.get("violations"):
             self._runner.stop()
             raise KernelFailure("wrong", "\n".join(reply["violations"]))
+        if reply and reply.get("claims_process") and self._runner is self._shared:
+            self._own_runners[candidate.name], self._shared = self._runner, None
+            self._executor.set_runner_aside(self._most_own_runners)
         return reply or {}
 
     def _failure(self, candidate: Candidate, refusal: Refusal) -> KernelFailure:
@@ -138,8 +176,7 @@ class Checker:
             return KernelFailure(
                 "skipped", f"exceeds the GPU's resources: {details.get('excess') or refusal}"
             )
-        statuses: dict[str, Status] = {"skip": "skipped", "mismatch": "build_failed", "fault": "crashed"}
-        kinds = [status for key, status in statuses.items() if details.get(key)]
+        kinds = [status for key, status in _STATUSES.items() if details.get(key)]
         failure = KernelFailure(kinds[0] if kinds else "error", str(refusal))
         if details.get("findings"):
             failure.measurement["findings"] = details["findings"]
@@ -150,16 +187,20 @@ class Checker:
         self, candidate: Candidate, sums: Checksums, input_set: int, poison: int, adopt: bool = False
     ) -> None:
         """Have the oracle judge the outputs in the arena. If they pass, their checksums are accepted."""
+        cases, tolerance = self._executor.cases, candidate.tolerance
         try:
-            complaint = self._executor.cases.judge(self._case, adopt, poison, input_set, self._timeout)
+            report = cases.judge(self._case, adopt, poison, input_set, tolerance, self._timeout)
         except CaseError as error:  # a `check` may fail on one kernel's output and work on the next's
             failure = KernelFailure("error", str(error))
             failure.measurement["read"] = error.read
             raise failure from None
-        if complaint:
-            raise KernelFailure("wrong", complaint)
+        if report["complaint"]:
+            raise KernelFailure("wrong", report["complaint"])
         self.accepted[candidate.name][input_set].append(sums)
-        self._case.passed.add((input_set, poison, *sums))
+        if tolerance:
+            self._own_notes.setdefault(candidate.name, report["own_notes"])
+        else:
+            self._case.passed.add((input_set, poison, *sums))
 
     def _accept(
         self, candidate: Candidate, sums: Checksums, input_set: int, poison: int, adopt: bool
@@ -168,7 +209,7 @@ class Checker:
         accepted = self.accepted[candidate.name][input_set]
         if sums in accepted:
             return
-        if (input_set, poison, *sums) in self._case.passed and not adopt:
+        if (input_set, poison, *sums) in self._case.passed and not (adopt or candidate.tolerance):
             accepted.append(sums)
             return
         self.call(candidate, "fetch")
@@ -199,6 +240,8 @@ class Checker:
                     if input_set and sums in accepted[0]:
                         raise KernelFailure("wrong", _SAME_ANSWER) from None
                     raise _later_failure(failure, input_set, order if emulated else None) from None
+            if notes := self._own_notes.get(candidate.name):
+                measurement["notes"] = notes
             if candidate.python:
                 measurement["read"] = self.call(candidate, "files_read")["read"]
             elif "used" in self._loaded[candidate.name]:

@@ -72,6 +72,7 @@ class Executor:
             lambda torch: self._start("oracle", ["torch"] if torch else []), self.arena, self.gpu
         )
         self._runner: Channel | None = None
+        self._set_aside: list[Channel] = []  # runners that each serve one kernel
         self._runner_lock = threading.Lock()
         self._runner_is_open = False  # it has been asked for, and has a context if there is a GPU
         self._open_case: CaseLayout | None = None  # the last one that the runner was given
@@ -84,9 +85,10 @@ class Executor:
     @cached_property
     def conditions(self) -> Conditions:
         assert self.gpu
-        return Conditions(
-            self.gpu, lambda: bool(self._runner and self._runner.alive) + self.cases.has_context
-        )
+        return Conditions(self.gpu, self._count_contexts)
+
+    def _count_contexts(self) -> int:
+        return sum(each.alive for each in (self._runner, *self._set_aside) if each) + self.cases.has_context
 
     def begin_request(self, emit: Emit, kept: bool) -> None:
         """If the processes were `kept` while the user worked, they may have died or become outdated."""
@@ -115,7 +117,7 @@ class Executor:
             self._runner.close()
         if self._sandbox_jit:
             remove_tree(self._sandbox_jit)
-        self._runner, self._sandbox = None, sandbox
+        self._runner, self._runner_is_open, self._sandbox = None, False, sandbox
         self._sandbox_jit = self.scratch.new() if sandbox else ""
         self.scripts = Scripts(self.kernel_processes, self.config.script_python)
         os.fchmod(self.arena, 0o600)
@@ -175,6 +177,19 @@ class Executor:
             runner.stop()
             raise CaseError(f"the case could not be set up: {problem}") from None
 
+    def set_runner_aside(self, most: int) -> None:
+        """Give no other kernel the present runner. Of those set aside, only the latest `most` are kept."""
+        with self._runner_lock:
+            assert self._runner
+            self._set_aside.append(self._runner)
+            self._runner, self._open_case = None, None
+        self.end_runners_set_aside(most)
+
+    def end_runners_set_aside(self, kept: int = 0) -> None:
+        self._set_aside.sort(key=lambda runner: runner.alive)
+        while len(self._set_aside) > kept:
+            self._set_aside.pop(0).close()
+
     def restart(self) -> None:
         """End all processes, with every module that they hold. They start again when needed."""
         with self._runner_lock:
@@ -191,6 +206,7 @@ class Executor:
                 self.conditions.close()
             if used:
                 used.stop()
+            if self._runner_is_open:
                 self._new_runner(self._imports)
 
     def _new_runner(self, imports: Sequence[str]) -> Channel:
@@ -257,6 +273,8 @@ class Executor:
             env = {name: value.replace(self._sandbox_jit or folder, folder) for name, value in env.items()}
         if module == "template" and not self.gpu:
             env["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported
+        if not self.gpu:  # glibc's cache of small blocks would hand them out without their poison
+            env["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
         if "torch" in imports and not self.config.submissions:
             with self.activity("importing torch"):
                 fork = self._template.fork if self._template.preload(imports) else None
@@ -268,7 +286,8 @@ class Executor:
         self.cases.interrupt()
         if self._runner:
             self._runner.close()
-        self._runner = None
+        self._runner, self._runner_is_open = None, False
+        self.end_runners_set_aside()
         self.cases.close()
         self._template.close()
         self.scripts.close()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..model.plan import LaunchSpec, Values
+from ..model.plan import LaunchSpec, Tolerance, Values
 from ..model.results import Outcome, Status
 from ..runtime.messages import PythonEntry as PythonEntry
 
@@ -19,6 +19,8 @@ class Candidate(NamedTuple):
     swept: bool
     python: PythonEntry | None = None
     previous: "Candidate | None" = None  # another version, to be timed beside it
+    tolerance: Tolerance | None = None  # if it has its own
+    extensions: dict[str, str] | None = None  # the libraries that a Python kernel has had built, by key
 
 
 class Measurement(Outcome, total=False):

@@ -9,6 +9,7 @@ class DType(NamedTuple):
     cpp: str
     header: str = ""
     rtol: float = 0.0  # the default relative tolerance; integers must match exactly
+    part: str = ""  # of a complex type: the type of its real and imaginary parts
 
     @property
     def is_float(self) -> bool:
@@ -31,6 +32,8 @@ DTYPES = {
     "f64": DType(8, "float64", "double", "", 1e-10),
     "f8e4m3": DType(1, "float8_e4m3fn", "__nv_fp8_e4m3", "cuda_fp8.h", 0.13),
     "f8e5m2": DType(1, "float8_e5m2", "__nv_fp8_e5m2", "cuda_fp8.h", 0.26),
+    "c64": DType(8, "complex64", "float2", "", 1e-4, "f32"),
+    "c128": DType(16, "complex128", "double2", "", 1e-10, "f64"),
 }
 ALIASES = {"fp8": "f8e4m3", "f8": "f8e4m3", "e4m3": "f8e4m3", "e5m2": "f8e5m2"}
 

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from .dtypes import DTYPES, fits
 from .expressions import ExpressionError, Tree, count, evaluate
-from .plan import Harness, LaunchSpec, Parameter, Role, Values
+from .plan import Harness, LaunchSpec, Parameter, Role, Tolerance, Values
 from .results import Work
 
 INPUT_ROLES, OUTPUT_ROLES = ("in", "inout"), ("out", "zeroed", "inout")
@@ -30,6 +30,9 @@ class Resolved(TypedDict, total=False):
     atol: float | None
     input_offsets: list[int]  # in the arena, one for each input set
     output_offset: int
+    misalignment: int  # of its address, in bytes
+    returned: bool  # the kernel allocates it, and the harness copies it here
+    in_parts: bool  # its last axis holds the real and the imaginary part of a complex number
 
 
 def _distribution(parameter: Parameter, values: Values) -> list[Any]:
@@ -73,6 +76,24 @@ def resolve(parameter: Parameter, values: Values) -> Resolved:
     return resolved | {"fixed": parameter["fixed"], "rtol": parameter["rtol"], "atol": parameter["atol"]}
 
 
+def in_parts(buffer: Resolved) -> Resolved:
+    """A complex buffer as one of real numbers, with one more axis. Any other is returned as it is."""
+    if not (part := DTYPES[buffer["dtype"]].part):
+        return buffer
+    shape, strides = [*buffer["shape"], 2], [*(2 * stride for stride in buffer["strides"]), 1]
+    return buffer | {"dtype": part, "shape": shape, "strides": strides, "in_parts": True}
+
+
+def with_tolerance(output: Resolved, tolerance: Tolerance) -> Resolved:
+    """The output with whichever of `rtol` and `atol` the tolerance gives it."""
+    changed = output.copy()
+    for key in ("rtol", "atol"):
+        given = tolerance[key]
+        if (value := given.get(output["name"]) if isinstance(given, dict) else given) is not None:
+            changed[key] = value
+    return changed
+
+
 def arrange(parameters: list[Resolved], size: int) -> int:
     """Give the inputs and outputs offsets after the end of an arena of `size` bytes. Returns its new size."""
     for parameter in parameters:
@@ -87,14 +108,17 @@ def arrange(parameters: list[Resolved], size: int) -> int:
 
 
 def geometry(launch: LaunchSpec | None, values: Values) -> list[int]:
-    """Grid, block and dynamic shared bytes as seven numbers."""
+    """Grid, block and dynamic shared bytes as seven numbers. Three more follow if there are clusters."""
     if not launch:
         return [0] * 7
     sizes: list[int] = []
-    for trees, length in ((launch["grid"], 3), (launch["block"], 3), (launch["shared_bytes"], 1)):
+    cluster = [(launch["cluster"], 3)] if "cluster" in launch else []
+    for trees, length in ((launch["grid"], 3), (launch["block"], 3), (launch["shared_bytes"], 1), *cluster):
         sizes += [*(count(evaluate(tree, values)) for tree in trees), 1, 1, 1][:length]
     if max(sizes) >= 1 << 32:
         raise ExpressionError(f"{max(sizes)} is too large for a launch")
+    if cluster and any(not size or blocks % size for blocks, size in zip(sizes[:3], sizes[7:], strict=True)):
+        raise ExpressionError(f"the grid {sizes[:3]} is not a multiple of the cluster {sizes[7:]}")
     return sizes
 
 

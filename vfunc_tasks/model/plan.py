@@ -29,6 +29,21 @@ class Parameter(TypedDict):
     unordered: bool  # its elements may be shuffled to make new inputs
     rtol: float | None
     atol: float | None
+    struct: NotRequired[str]  # compiled code gets it as a field of this struct
+
+
+class Tolerance(TypedDict):
+    """Each is one number, or a table by output."""
+
+    rtol: float | dict[str, float] | None
+    atol: float | dict[str, float] | None
+
+
+class TensorSpec(Tolerance):
+    """What a tensor harness says of the parameters, which are known only once its functions have run."""
+
+    fixed: list[str]
+    phase: Literal["forward", "backward"] | None  # None unless gradients are checked
 
 
 class Harness(TypedDict):
@@ -42,6 +57,7 @@ class Harness(TypedDict):
     reference_on: str
     flops: Tree | None
     bytes: Tree | None
+    tensors: NotRequired[TensorSpec]  # in place of `parameters`
 
 
 class Case(TypedDict):
@@ -114,6 +130,26 @@ class PythonArtifact(ArtifactBase):
     module_folders: list[str]
 
 
+class ExtensionArtifact(ArtifactBase):
+    """A torch extension: a library whose entry takes tensors, and is called from Python."""
+
+    kind: Literal["extension"]
+    entry: str
+
+
+class ExtensionOrder(TypedDict):
+    """An extension that a Python kernel asks of `torch.utils.cpp_extension` while it runs."""
+
+    key: str  # tells it from the kernel's other extensions, wherever its files are
+    name: str
+    files: list[str]
+    texts: dict[str, str]  # the sources of `load_inline`, by file name
+    cuda_flags: list[str]
+    host_flags: list[str]
+    link_flags: list[str]
+    include: list[str]
+
+
 class UnavailableArtifact(ArtifactBase):
     """An artifact that the planner already knows cannot be built."""
 
@@ -122,13 +158,14 @@ class UnavailableArtifact(ArtifactBase):
     message: str
 
 
-Artifact = LinkedArtifact | ModuleArtifact | PythonArtifact | UnavailableArtifact
+Artifact = LinkedArtifact | ModuleArtifact | PythonArtifact | ExtensionArtifact | UnavailableArtifact
 
 
 class LaunchSpec(TypedDict):
     grid: list[Tree]
     block: list[Tree]
     shared_bytes: list[Tree]
+    cluster: NotRequired[list[Tree]]
 
 
 class Variant(TypedDict):
@@ -143,6 +180,8 @@ class Variant(TypedDict):
     launch: LaunchSpec | None  # if vfunc launches it
     artifacts: dict[str, Artifact]  # several, if a case's values reach the compiler
     jobs: list[Job]
+    tolerance: NotRequired[Tolerance]  # if it has its own
+    is_reference: NotRequired[bool]  # it is the harness's Python reference, timed as the baseline
 
 
 class ProfileSpec(TypedDict):

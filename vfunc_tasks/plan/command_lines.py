@@ -31,6 +31,7 @@ class Compile(NamedTuple):
     shared: bool = False  # the object is for a shared library
     sanitize: bool = False
     host_only: bool = False  # nvcc hands the source to the host compiler as it is
+    torch: bool = False  # it is part of a torch extension
 
 
 class Link(NamedTuple):
@@ -43,10 +44,15 @@ class Link(NamedTuple):
     shared: bool
     output: str
     left_out: Sequence[str] = ()  # CUDA's libraries, in an emulated link
+    torch: bool = False  # it is a torch extension, which finds Python's functions when it is loaded
 
 
 _GENCODE = ("archs", "-gencode", "arch={{ it | replace('sm_', 'compute_') }},code={{ it }}")
 _STD = "{% if std %}-std={{ std }}{% endif %}"
+_EXTENSION_NAME = (
+    "{% if torch and 'TORCH_EXTENSION_NAME' not in (flags + defines) | join %}"
+    "-DTORCH_EXTENSION_NAME=extension{% endif %}"
+)
 _HEADERS: Command = [("include", "-I{{ it }}"), ("preinclude", "-include", "{{ it }}")]
 _LINKED: Command = [("objects", "${in}/{{ it }}"), ("archives", "{{ it }}"), ("link_flags", "{{ it }}")]
 _OUTPUT = ["-o", "${out}/{{ output }}"]
@@ -55,9 +61,11 @@ _HOST_COMPILE: Command = [("flags", "{{ it }}"), ("defines", "-D{{ it }}"), *_HE
 NVCC_COMPILE: Command = [
     "${nvcc}",
     _STD,
+    "{% if torch %}${torch:nvcc}{% endif %}",
     ("flags", "{{ it }}"),
     _GENCODE,
     ("defines", "-D{{ it | for_nvcc }}"),
+    _EXTENSION_NAME,
     *_HEADERS,
     ("libs", "${headers:{{ it }}}"),
     "{% if rdc %}-rdc=true{% endif %}",
@@ -91,8 +99,9 @@ NVCC_LINK: Command = [
     "-Wno-deprecated-gpu-targets",
     "{% if shared %}-shared{% endif %}",
     "{% if shared %}-Xcompiler=-fPIC{% endif %}",
-    "{% if shared %}-Xlinker=--no-undefined,-Bsymbolic{% endif %}",
+    "{% if shared %}-Xlinker={% if not torch %}--no-undefined,{% endif %}-Bsymbolic{% endif %}",
     *_LINKED,
+    "{% if torch %}${torch:link}{% endif %}",
     ("libs", "${lib:{{ it }}}"),
     *_OUTPUT,
 ]
@@ -103,6 +112,8 @@ EMULATED_COMPILE: Command = [
     "${cxx}",
     "{% if sanitize %}--sanitize{% endif %}",
     "{% if host_only %}--host-only{% endif %}",
+    "{% if torch %}${torch:emulator}{% endif %}",
+    _EXTENSION_NAME,
     ("archs", "-arch={{ it }}"),
     _STD,
     *_HOST_COMPILE,
@@ -113,8 +124,9 @@ EMULATED_LINK: Command = [
     "${cxx}",
     "${cxx_link}",
     "{% if shared %}-shared{% endif %}",
-    "{% if shared %}-Wl,--no-undefined,-Bsymbolic{% endif %}",
+    "{% if shared %}-Wl,{% if not torch %}--no-undefined,{% endif %}-Bsymbolic{% endif %}",
     *_LINKED,
+    "{% if torch %}${torch:emulated_link}{% endif %}",
     ("libs", "-l{{ it }}"),
     # These change only the step's key: its success may rest on nvcc's link, which has those libraries.
     ("left_out", "-DWITHOUT={{ it }}"),

@@ -12,15 +12,17 @@ from ..manifest.model import Harness as HarnessTable
 from ..manifest.model import Kernel, Target
 from ..model import dtypes, layout
 from ..model.expressions import UnknownName, as_text, evaluate, names_in
-from ..model.plan import Case, Harness, LaunchSpec, Parameter, ProgramSpec, Values
+from ..model.plan import Case, Harness, LaunchSpec, Parameter, ProgramSpec, TensorSpec, Tolerance, Values
 from .context import Tree
 from .problems import reported_at, require_known, suggest_file
 from .settings import join
 
 MAX_PARAMETERS = 128
-_CHECKING_KEYS = ("reference", "check", "arrays", "reference_on", "rtol", "atol")
+_CHECKING_KEYS = ("reference", "check", "arrays", "reference_on", "rtol", "atol", "backward")
 _DECLARED_KEYS = ("entry", "inputs", "fixed", *_CHECKING_KEYS, "flops", "bytes")
 _PROGRAM_KEYS = ("args", "env", "outputs", "expect", "skip_exit", "timed")
+_TENSOR_KEYS = ("entry", "inputs", "fixed", "reference", "backward", "rtol", "atol", "flops", "bytes")
+PHASE = "phase"  # the case value that tells the forward pass from the backward pass
 
 
 class Entry(NamedTuple):
@@ -30,12 +32,32 @@ class Entry(NamedTuple):
     name: str
     setup: str | None
     bare: bool  # it is a __global__ function, which vfunc launches
+    clustered: bool = False  # and does so in clusters
+
+    @property
+    def function(self) -> str:
+        """Its name without a namespace or template arguments."""
+        return self.name.partition("<")[0].rpartition("::")[2].strip()
+
+    @property
+    def takes_tensors(self) -> bool:
+        """Whether its harness has no signature."""
+        return not self.parameters
 
 
 def check_keys(harness: HarnessTable, place: Place) -> None:
     """A harness is a driver or is declared, and may not mix the keys of the two."""
+    if not harness.source and harness.signature is None and isinstance(harness.inputs, str):
+        return _check_tensor_keys(harness, place)
     if bool(harness.source) == (harness.signature is not None):
-        raise Problem(place, "a harness has either `source` (your own driver) or `signature`", at_key=True)
+        help = 'for tensors in and out, give neither, but `inputs = "ref.py:make"` and a `reference`'
+        message = "a harness has either `source` (your own driver) or `signature`"
+        raise Problem(place, message, "" if harness.source else help, at_key=True)
+    if harness.backward and not harness.source:
+        help = (
+            "with a signature, give the gradient a target of its own, and name it in the target's `backward`"
+        )
+        raise Problem((*place, "backward"), "`backward` is for a harness without a `signature`", help, True)
     for key in _DECLARED_KEYS:
         if harness.source and key in harness.model_fields_set:
             raise Problem((*place, key), f"`{key}` belongs to a harness with a `signature`", at_key=True)
@@ -46,14 +68,28 @@ def check_keys(harness: HarnessTable, place: Place) -> None:
         raise Problem((*place, "arrays"), "numpy's arrays cannot be on the GPU", "leave `arrays` out")
 
 
+def _check_tensor_keys(harness: HarnessTable, place: Place) -> None:
+    for key in _DECLARED_KEYS:
+        implied = (key, getattr(harness, key)) in (("arrays", "torch"), ("reference_on", "gpu"))
+        if key in harness.model_fields_set and key not in _TENSOR_KEYS and not implied:
+            raise Problem((*place, key), f"`{key}` belongs to a harness with a `signature`", at_key=True)
+    if not harness.reference or harness.reference.startswith("kernel:"):
+        help = 'such as `reference = "ref.py:swiglu"`'
+        raise Problem(place, "a harness without a `signature` needs a `reference` in Python", help, True)
+
+
 class DeclaredHarness:
-    """A harness with a `signature`. The constructor checks all that does not depend on a case."""
+    """A harness with a `signature`, or a tensor harness. The constructor checks all that needs no case."""
 
     def __init__(self, name: str, table: HarnessTable, tree: Tree) -> None:
         self._name, self._table, self._place = name, table, ("harnesses", name)
         self._generator = table.inputs if isinstance(table.inputs, str) else None
-        parameters = [signature.parse(text) for text in table.signature or ()]
-        self._check_names(parameters)
+        parsed = [signature.parse(text) for text in table.signature or ()]
+        self._parameters = parameters = [parameter for fields in parsed for parameter in fields]
+        self._places = [(*self._place, "signature", i) for i, fields in enumerate(parsed) for _ in fields]
+        self.takes_tensors = table.signature is None
+        if not self.takes_tensors:
+            self._check_names(parameters)
         functions = {"reference": table.reference, "check": table.check, "inputs": self._generator}
         for key, function in functions.items():
             if function and (file := function.rpartition(":")[0]) != "kernel" and not tree.is_file(file):
@@ -67,7 +103,6 @@ class DeclaredHarness:
             parameter["unordered"] = not (self._generator or parameter["fixed"])
             parameter["rtol"] = table.rtol.get(name) if isinstance(table.rtol, dict) else table.rtol
             parameter["atol"] = table.atol.get(name) if isinstance(table.atol, dict) else table.atol
-        self._parameters = parameters
         # The case values that stand for types, such as `T` in `x: in T[n]`.
         self._type_names = {p["dtype"] for p in parameters if not dtypes.canonical(p["dtype"])}
 
@@ -76,37 +111,52 @@ class DeclaredHarness:
         for index, name in enumerate(names):
             if index == MAX_PARAMETERS:
                 message = f"the signature has more than {MAX_PARAMETERS} parameters, the limit"
-                raise Problem((*place, "signature", index), message)
+                raise Problem(self._places[index], message)
             if name in names[:index]:
-                raise Problem((*place, "signature", index), f"`{name}` is named twice")
-        inputs = [p["name"] for p in parameters if p["role"] in ("in", "inout")]
-        outputs = [p["name"] for p in parameters if p["role"] in ("out", "zeroed", "inout")]
-        if not outputs:
+                raise Problem(self._places[index], f"`{name}` is named twice")
+        inputs = [p["name"] for p in parameters if p["role"] in layout.INPUT_ROLES]
+        if not any(p["role"] in layout.OUTPUT_ROLES for p in parameters):
             message = "the signature has no `out`, `zeroed` or `inout` buffer to check"
             raise Problem((*place, "signature"), message)
-        for key in ("inputs", "rtol", "atol"):
-            by_name = getattr(self._table, key)
-            allowed, what = (inputs, "an input") if key == "inputs" else (outputs, "an output")
-            for name in by_name if isinstance(by_name, dict) else ():
-                if name not in allowed:
-                    raise Problem(
-                        (*place, key, name), f"`{name}` is not {what}", suggest(name, allowed), True
-                    )
+        _require_keys(self._table.inputs, inputs, (*place, "inputs"), "an input")
+        self.tolerance(self._table, place)
         for index, name in enumerate(self._table.fixed):
             require_known(name, inputs, (*place, "fixed", index), f"`{name}` is not an input")
+
+    def tolerance(self, table: HarnessTable | Kernel, place: Place) -> Tolerance:
+        """A tensor harness's outputs have no names yet, so its tables are checked when a case runs."""
+        outputs = [p["name"] for p in self._parameters if p["role"] in layout.OUTPUT_ROLES]
+        for key in () if self.takes_tensors else ("rtol", "atol"):
+            _require_keys(getattr(table, key), outputs, (*place, key), "an output")
+        return {"rtol": table.rtol, "atol": table.atol}
+
+    def phases(self, values: Values) -> list[Values]:
+        """What is added to a case's values, for each of the cases that it becomes."""
+        doubled = self._table.backward and PHASE not in values
+        return [{PHASE: "forward"}, {PHASE: "backward"}] if doubled else [{}]
+
+    def _tensors(self, case: Case) -> TensorSpec:
+        table = self._table
+        spec = TensorSpec(rtol=table.rtol, atol=table.atol, fixed=table.fixed, phase=None)
+        if table.backward:
+            if (phase := case["values"][PHASE]) not in ("forward", "backward"):
+                message = f"the case value `{PHASE}` must be `forward` or `backward`, not `{phase}`"
+                raise Problem((*self._place, "backward"), message, at_key=True)
+            spec["phase"] = "forward" if phase == "forward" else "backward"
+        return spec
 
     @contextlib.contextmanager
     def _checking(self, place: Place, case: Case, known: Values) -> Iterator[None]:
         """An unknown name is no mistake if there is a generator, which may supply it when the case runs."""
-        deferred = contextlib.suppress(UnknownName) if self._generator else contextlib.nullcontext()
+        derives = self._generator and not self.takes_tensors
+        deferred = contextlib.suppress(UnknownName) if derives else contextlib.nullcontext()
         with reported_at(place, known, f", in the case `{case['label']}`" if case["label"] else ""), deferred:
             yield
 
     def for_case(self, case: Case) -> Harness:
         """Also evaluates each expression, so that a mistake is reported at its place before anything runs."""
         table, values, parameters, resolved = self._table, case["values"], [], []
-        for index, parameter in enumerate(self._parameters):
-            place = (*self._place, "signature", index)
+        for place, parameter in zip(self._places, self._parameters, strict=True):
             if parameter["role"] != "stream":
                 parameter = parameter | {"dtype": _dtype(parameter["dtype"], values, place)}
             parameters.append(parameter)
@@ -124,6 +174,8 @@ class DeclaredHarness:
             "flops": None if table.flops is None else expression(table.flops),
             "bytes": None if table.bytes is None else expression(table.bytes),
         }
+        if self.takes_tensors:
+            harness |= {"tensors": self._tensors(case), "arrays": "torch", "reference_on": "gpu"}
         with self._checking((*self._place, "flops"), case, values):
             layout.work(harness | {"bytes": None}, resolved, values)
         with self._checking((*self._place, "bytes"), case, values):
@@ -147,8 +199,17 @@ class DeclaredHarness:
                 single[key] = launch[key]
                 with self._checking((*place, key), case, known):
                     layout.geometry(single, known)
+            with self._checking((*place, "cluster"), case, known):
+                layout.geometry(launch, known)
         used = (names_in(template(code)) | names_in(template(kernel.setup))) - values.keys()
-        return Entry(case["harness"]["parameters"], name, setup, launch is not None), used | self._type_names
+        entry = Entry(case["harness"]["parameters"], name, setup, bool(launch), "cluster" in (launch or ()))
+        return entry, used | self._type_names
+
+
+def _require_keys(table: object, allowed: list[str], place: Place, what: str) -> None:
+    for name in table if isinstance(table, dict) else ():
+        if name not in allowed:
+            raise Problem((*place, name), f"`{name}` is not {what}", suggest(name, allowed), at_key=True)
 
 
 def _code(text: str, values: Values) -> str:

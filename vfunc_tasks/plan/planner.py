@@ -20,7 +20,8 @@ from .settings import Layer, join, merge
 from .sweeps import Setting
 
 MAX_JOBS = 200_000  # variants times cases, in one target
-_LAUNCH_KEYS = ("entry", "grid", "block", "shared_bytes", "setup")
+_SIZE_KEYS = ("grid", "block", "shared_bytes", "cluster")
+_LAUNCH_KEYS = ("entry", *_SIZE_KEYS, "setup", "rtol", "atol")
 
 
 def plan(manifest: Manifest, context: Context, tree: Tree) -> Plan:
@@ -121,13 +122,15 @@ class _TargetPlanner:
         empty = [sweeps.ExpandedCase("", None, {}, self.place)]
         sets: dict[CaseSet, list[sweeps.ExpandedCase]] = {"test": tests or benches, "bench": benches or tests}
         for case_set, listed in sets.items():
-            for label, name, values, _ in listed or empty:
+            for label, name, values in (each for case in listed or empty for each in self._phases(*case[:3])):
                 if params := self.context.overrides.params:
                     values = {**values, **params}
                     label = f"{name}[{sweeps.label(params)}]" if name else sweeps.label(values)
                 add(case_set, label, name, values)
         public = len(cases)
-        for case_set, label, name, values in (self.context.overrides.hidden_cases or {}).get(self.name, ()):
+        given = (self.context.overrides.hidden_cases or {}).get(self.name, ())
+        hidden = [(case[0], *each) for case in given for each in self._phases(*case[1:])]
+        for case_set, label, name, values in hidden:
             before, number = len(cases), len(cases) - public + 1
             if any(other["label"] == label and other["values"] != values for other in cases.values()):
                 label = f"{label}[hidden {number}]"
@@ -139,6 +142,14 @@ class _TargetPlanner:
                 case["harness"] = self.declared.for_case(case)
         return list(cases.values())
 
+    def _phases(self, label: str, name: str | None, values: Values) -> list[tuple[str, str | None, Values]]:
+        """A case whose gradients are checked becomes two."""
+        found = []
+        for added in self.declared.phases(values) if self.declared else [{}]:
+            title = sweeps.titled(label, added) if name else sweeps.label(values | added)
+            found.append((title if added else label, name, values | added))
+        return found
+
     def plan(self) -> Target:
         table, reference_place = self.table, ("harnesses", self.table.harness or "", "reference")
         listed = sources.kernels(self.name, table, self.manifest, self.context, self.tree)
@@ -146,6 +157,8 @@ class _TargetPlanner:
         reference = (self.reference or "").partition("[")[0]
         if reference in self.manifest.kernels and reference not in listed:
             kernels[reference] = sources.declared(reference, self.manifest, self.tree)
+        if table.baseline == "reference" and "reference" not in kernels:
+            kernels["reference"] = sources.reference(self.manifest, table.harness, (*self.place, "baseline"))
         variants = [v for name in kernels for v in self._variants(name, kernels[name], name in listed)]
         return {
             "dir": table.dir,
@@ -174,25 +187,26 @@ class _TargetPlanner:
     def _launch(self, found: sources.FoundKernel, part: Part) -> LaunchSpec | None:
         """The kernel's launch sizes; None if vfunc does not launch it."""
         kernel, place, device_code = found.table, found.place, module.is_device_code(part)
-        if not self.declared:
+        if not self.declared or self.declared.takes_tensors:
             if device_code:
                 message = "PTX and cubins are launched by vfunc, so they need a harness with a `signature`"
                 raise Problem(place, message)
             for key in _LAUNCH_KEYS:
-                if getattr(kernel, key) is not None:
+                if getattr(kernel, key) is not None and (key in _SIZE_KEYS or not self.declared):
                     message = f"`{key}` needs a harness with a `signature`, and target `{self.name}` has none"
                     raise Problem((*place, key), message, at_key=True)
-        if not device_code and (kernel.grid, kernel.block, kernel.shared_bytes) == (None, None, None):
+        if not device_code and all(getattr(kernel, key) is None for key in _SIZE_KEYS):
             return None
         if not kernel.grid or not kernel.block:
             raise Problem(place, "a kernel that vfunc launches needs both `grid` and `block`", at_key=True)
         if device_code and (len(found.files) > 1 or kernel.setup):
             raise Problem((*place, "source"), "a .ptx or .cubin file stands alone, without `setup`")
-        for key, sizes in (("grid", kernel.grid), ("block", kernel.block)):
-            if len(sizes) > 3:
+        for key, sizes in (("grid", kernel.grid), ("block", kernel.block), ("cluster", kernel.cluster)):
+            if len(sizes or ()) > 3:
                 raise Problem((*place, key), f"`{key}` has at most 3 dimensions")
         grid, block = list(map(expression, kernel.grid)), list(map(expression, kernel.block))
-        return {"grid": grid, "block": block, "shared_bytes": [expression(kernel.shared_bytes or 0)]}
+        launch = LaunchSpec(grid=grid, block=block, shared_bytes=[expression(kernel.shared_bytes or 0)])
+        return launch | {"cluster": list(map(expression, kernel.cluster))} if kernel.cluster else launch
 
     def _variants(self, name: str, found: sources.FoundKernel, listed: bool) -> list[Variant]:
         kernel, place = found.table, found.place
@@ -203,7 +217,7 @@ class _TargetPlanner:
         part = self.parts[name] = part._replace(compiler=kernel.compiler)
         if self.driver and self.context.overrides.hidden_cases is not None:
             part = rubric.without_exit(part)
-        settings = dict(part.settings.defines)
+        settings = {} if found.is_reference else dict(part.settings.defines)
         for key, value in kernel.params.items():
             if key in settings:
                 raise Problem((*place, "params", key), f"`{key}` is both a define and a param", at_key=True)
@@ -230,6 +244,10 @@ class _TargetPlanner:
                 "artifacts": {},
                 "jobs": [],
             }
+            if self.declared and (kernel.rtol, kernel.atol) != (None, None):
+                variant["tolerance"] = self.declared.tolerance(kernel, place)
+            if found.is_reference:
+                variant["is_reference"] = True
             variant["jobs"] = [self._job(variant, found, part, chosen, case) for case in self.cases]
             variants.append(variant)
         return variants

@@ -38,6 +38,12 @@ def defines(text: bytes, function: str) -> bool:
     return bool(re.search(rb"\b%s\s*\([^;{}]*\{" % re.escape(function.encode()), without_comments(text)))
 
 
+def takes_tensors(text: bytes, function: str) -> bool:
+    """Whether the function's definition has one of torch's tensors among its parameters."""
+    pattern = rb"\b%s\s*\([^;{}]*\bTensor(List)?\b[^;{}]*\{" % re.escape(function.encode())
+    return bool(re.search(pattern, without_comments(text)))
+
+
 @functools.lru_cache(maxsize=4096)
 def mentions(path: str, text: bytes) -> list[str]:
     """The headers that a source includes, or the modules that a Python file may import."""

@@ -26,6 +26,7 @@ class FoundKernel(NamedTuple):
     place: Place
     files: list[str]
     generated: dict[str, str]  # by path: the source of a kernel that was given as text
+    is_reference: bool = False
 
 
 def _suffixes(manifest: Manifest) -> tuple[str, ...]:
@@ -75,6 +76,15 @@ def declared(name: str, manifest: Manifest, tree: Tree) -> FoundKernel:
     if not kernel.source:
         raise Problem((*place, "source"), "`source` is empty")
     return FoundKernel(kernel, place, expand(kernel.source, (*place, "source"), manifest, tree), {})
+
+
+def reference(manifest: Manifest, harness: str | None, place: Place) -> FoundKernel:
+    """The harness's Python reference as a kernel."""
+    file, _, function = ((harness and manifest.harnesses[harness].reference) or "").rpartition(":")
+    if not file.endswith(".py"):
+        help = f'write `baseline = "{function}"`' if function else ""
+        raise Problem(place, "the target's harness has no reference in Python to time", help)
+    return FoundKernel(Kernel(source=[file], entry=function), place, [file], {}, is_reference=True)
 
 
 def kernels(

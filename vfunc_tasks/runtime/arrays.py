@@ -13,7 +13,7 @@ from ..model.dtypes import DTYPES
 from ..model.layout import Resolved
 from .serve import arena
 
-Array = Any  # a numpy array, or a torch tensor where `tensors.Tensors` is in use
+Array = Any  # a numpy array, or a torch tensor where `Tensors` is in use
 T = TypeVar("T")
 
 _POOL = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
@@ -28,6 +28,8 @@ def numpy_type(name: str) -> np.dtype[Any]:
 def to_torch(array: NDArray[Any]) -> Any:
     import torch
 
+    if array.dtype.kind == "c":
+        return torch.tensor(array)
     # torch cannot read ml_dtypes' types, but it has its own of the same names.
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     bits = np.array(array, native).view(f"i{array.itemsize}")
@@ -57,6 +59,10 @@ class Arrays:
     def host_arena(self, size: int) -> Array:
         """The bytes of the arena in shared memory."""
         return np.frombuffer(arena(size), np.uint8)
+
+    def gpu_arena(self, size: int) -> tuple[Array, str] | None:
+        """Its bytes, and the handle by which the runner opens it. None if there can be none."""
+        return None
 
     def view(self, raw: Array, buffer: Resolved) -> Array:
         """The elements of a buffer. `raw` holds its bytes, including any gaps that its strides leave."""
@@ -104,10 +110,17 @@ class Arrays:
     def from_user(self, value: Any) -> Array:
         """Convert what a user's function returned: an array, a tensor, a list or a number."""
         if type(value).__module__.startswith("torch"):
-            value = value.detach().cpu()
+            value = value.detach().cpu().resolve_conj().resolve_neg()
             narrow = value.is_floating_point() and value.element_size() < 4
             value = (value.float() if narrow else value).numpy()
         return np.asarray(value)
+
+    def to_parts(self, values: Array) -> Array:
+        """Real or complex numbers, with the real and the imaginary part along a new last axis."""
+        return np.stack([values.real, values.imag], -1)
+
+    def from_parts(self, parts: Array) -> Array:
+        return np.array(parts, order="C").view(f"c{2 * parts.itemsize}")[..., 0]
 
     def is_real(self, values: Array) -> bool:
         return values.dtype.kind in "iufbV"

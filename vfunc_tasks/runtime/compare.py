@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..model.dtypes import DTYPES
-from ..model.layout import Resolved
+from ..model.layout import Resolved, with_tolerance
+from ..model.plan import Tolerance
 from .arrays import HOST, Array, Arrays, numpy_type
 
 WORST_SHOWN = 5
@@ -24,8 +25,9 @@ class _Differences(NamedTuple):
 
 
 def _index(buffer: Resolved, flat: int) -> str:
-    position = ", ".join(map(str, np.unravel_index(flat, buffer["shape"])))
-    return f"{buffer['name']}[{position}]" if position else buffer["name"]
+    indexes = list(np.unravel_index(flat, buffer["shape"]))
+    part = (".real", ".imag")[indexes.pop()] if "in_parts" in buffer else ""
+    return buffer["name"] + (f"[{', '.join(map(str, indexes))}]" if indexes else "") + part
 
 
 def _unwritten(arrays: Arrays, got: Array, poison: int) -> Array:
@@ -93,16 +95,32 @@ class Expectation:
         derived = buffer["atol"] is None and bool(self.rtol)
         if derived:
             self.atol = self.rtol * _scale(arrays, self._expected)
-        self.atol_uncertain = derived and len(flat) < _FEW_VALUES  # too few to tell their usual size
+        self.has_few_values = len(flat) < _FEW_VALUES  # too few to tell their usual size
+        self.atol_uncertain = derived and self.has_few_values
+        self._others: list[Array] = []
         self._zeros_pass = self._all_zeros_pass()
         self._accepted_zeros = "all zeros" if self._zeros_pass else self._many_zeros()
 
     def widen_atol(self, others: list[Array]) -> None:
         """Raise `atol` to suit the usual size of `others`, the expected values for other inputs."""
-        arrays = self._arrays
+        arrays, self._others = self._arrays, others
+        if not (self.atol_uncertain and others):
+            return
         usual = np.median([_scale(arrays, arrays.cast(arrays.flat(each), self._real)) for each in others])
         self.atol = max(self.atol, self.rtol * float(usual))
         self._zeros_pass = self._all_zeros_pass()
+
+    def with_tolerance(self, tolerance: Tolerance | None) -> "Expectation":
+        """The same values under a kernel's own tolerance; this object if that changes nothing."""
+        if not tolerance or (buffer := with_tolerance(self._buffer, tolerance)) == self._buffer:
+            return self
+        changed = Expectation(buffer, self._expected, self._arrays)
+        changed.widen_atol(self._others)
+        return changed
+
+    @property
+    def tolerance(self) -> str:
+        return f"tolerance of `{self._buffer['name']}` (rtol {self.rtol:.3g}, atol {self.atol:.3g})"
 
     def _many_zeros(self) -> str:
         sample = self._sample[self._sample != 0]
@@ -111,7 +129,7 @@ class Expectation:
 
     def warning(self, other: "Expectation | None") -> str:
         """A warning if wrong answers would pass the tolerance. `other` is for the second input set."""
-        tolerance = f"the tolerance of `{self._buffer['name']}` (rtol {self.rtol:.3g}, atol {self.atol:.3g})"
+        tolerance = f"the {self.tolerance}"
         if self._accepted_zeros:
             return f"{tolerance} would let {self._accepted_zeros} pass"
         advice = "so a wrong answer may pass; lower `rtol` (to 0 if values are only selected or moved)"
@@ -141,6 +159,8 @@ class Expectation:
         return float(ends[1] - ends[0]) if self._beyond_rounding(ends[:1], ends[1:])[0] else 0
 
     def _accepts_most_of(self, other: Array) -> bool:
+        if other.shape != self._sample.shape:
+            return False
         differ = self._beyond_rounding(self._sample, other)
         accepted = ~self._wrong(HOST, other[differ], self._sample[differ])
         return bool(accepted.size and accepted.mean() >= _INDISTINCT_SHARE)
@@ -165,6 +185,8 @@ class Expectation:
 
     def _wrong(self, arrays: Arrays, got: Array, expected: Array) -> Array:
         if self._exact:
+            if self._buffer["dtype"] == "bool":  # as a bool, poison would equal `true`
+                got = got.view(arrays.xp.uint8)
             got, expected = arrays.for_exact_comparison(got, expected)
             return got != expected
         got = arrays.cast(got, self._real)
@@ -203,7 +225,9 @@ class Expectation:
                 return f"`{name}` is all zeros and the reference is not, though the tolerance lets zeros pass"
             return ""
         if missed == len(got):
-            return f"`{name}` was never written (if the kernel adds to it, its role must be `zeroed`)"
+            advice = "if the kernel adds to it, its role must be `zeroed`"
+            advice = "it holds what `torch.empty` left there" if "returned" in self._buffer else advice
+            return f"`{name}` was never written ({advice})"
         worst = sorted(item for part in parts for item in part.worst)[:WORST_SHOWN]
         lines = [f"{wrong:,} of {len(got):,} elements of `{name}` differ"]
         lines[0] += self._hint(got, missed, -worst[0][0])

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, Protocol, Unpack
+from typing import Any, NamedTuple, Protocol, Unpack
 
 from .messages import Details, Refusal
 
@@ -15,6 +15,14 @@ class Fault(Refusal):
 
     def __init__(self, message: str, **details: Unpack[Details]) -> None:
         super().__init__(message, **details | {"fault": True})
+
+
+class Kernel(NamedTuple):
+    """A loaded kernel. Only `launch` is timed."""
+
+    launch: Launch
+    prepare: Callable[[int, int], None] = lambda poison, input_set: None  # after the buffers are reset
+    collect: Callable[[], None] = lambda: None  # brings what it returned into the output buffers
 
 
 class Device(Protocol):
@@ -47,10 +55,10 @@ class Library:
             raise Refusal(f"the kernel's library could not be loaded: {error}") from None
 
     def bind(self, name: str, arguments: Any, geometry: list[int]) -> Launch:
-        """`geometry` is grid, block and shared bytes, for wrappers that launch a bare kernel."""
+        """`geometry` is that of `layout.geometry`, for wrappers that launch a bare kernel."""
         function = self.handle[name]
         function.restype = ctypes.c_char_p
-        sizes = (ctypes.c_uint * 7)(*geometry)
+        sizes = (ctypes.c_uint * len(geometry))(*geometry)
 
         def call() -> None:
             if error := function(arguments, sizes):

@@ -1,7 +1,10 @@
 """The GPU, through the driver's API."""
 
 import ctypes
+import math
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -14,6 +17,7 @@ from .messages import Refusal
 
 _THREADS = 512
 _MAX_REGIONS = 1024
+_PORTABLE_CLUSTER = 8  # blocks
 _PAGE_BYTES, _HANDLE_BYTES = 2 << 20, 64
 DEFAULT_SHARED_LIMIT = 48 << 10
 _Function = driver.CUfunction_attribute
@@ -36,6 +40,22 @@ def _allocate(size: int) -> int:
     if code == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise Refusal(f"the GPU has no room for another {size:,} bytes")
     return int(checked((code, address)))
+
+
+def _launcher(function: Any, geometry: list[int]) -> Callable[[int, int], Any]:
+    """The driver's launch function, with all but its last two arguments given."""
+    if not (cluster := geometry[7:]):
+        return partial(driver.cuLaunchKernel, function, *geometry, 0)
+    if math.prod(cluster) > _PORTABLE_CLUSTER:
+        allowed = _Function.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        checked(driver.cuFuncSetAttribute(function, allowed, 1))
+    attribute, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = cluster
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry[:3]
+    config.blockDimX, config.blockDimY, config.blockDimZ = geometry[3:6]
+    config.sharedMemBytes, config.attrs, config.numAttrs = geometry[6], [attribute], 1
+    return partial(driver.cuLaunchKernelEx, config, function)
 
 
 class SharedBlock:
@@ -155,10 +175,12 @@ class GpuDevice:
             limit = _Function.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuFuncSetAttribute(function, limit, geometry[6]))
 
+        asked, start = f"grid {geometry[:3]}, block {geometry[3:6]}", _launcher(function, geometry)
+        asked += f", cluster {geometry[7:]}" if geometry[7:] else ""
+
         def launch() -> None:
-            if code := driver.cuLaunchKernel(function, *geometry, 0, ctypes.addressof(arguments), 0)[0]:
-                asked = excess or f"grid {geometry[:3]}, block {geometry[3:6]}"
-                raise Fault(f"the launch failed: {error_name(code)} ({asked})", excess=excess)
+            if code := start(ctypes.addressof(arguments), 0)[0]:
+                raise Fault(f"the launch failed: {error_name(code)} ({excess or asked})", excess=excess)
 
         return launch, used
 

@@ -1,11 +1,11 @@
 """The JSON records that pass between `measure` and the child processes."""
 
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, NotRequired, TypedDict, Unpack
 
 if TYPE_CHECKING:
     from ..model.layout import Resolved
     from ..model.plan import Values
-    from ..model.results import Finding, Resources
+    from ..model.results import Finding, Resources, Status
     from ..model.trace import Record, Times
 
 Checksums = list[int]  # one for each output of a launch
@@ -20,6 +20,25 @@ class PythonEntry(TypedDict):
     entry: str | None
     setup: str | None
     slow: list[str]  # modules that are worth importing ahead of time
+    is_reference: NotRequired[bool]  # it is the harness's reference, and is called as the oracle calls that
+    is_extension: NotRequired[bool]  # the function is in the candidate's library, and `file` is its source
+
+
+class PythonKernel(TypedDict):
+    """A Python kernel or an extension, for the runner to load."""
+
+    python: PythonEntry
+    library: str  # of an extension
+    params: "Values"
+    values: "Values"  # the case's
+    # The libraries that were built for its calls of `cpp_extension.load`, by key. None leaves those to torch.
+    extensions: dict[str, str] | None
+
+
+class BuiltExtension(TypedDict):
+    status: "Status"
+    message: str
+    path: str
 
 
 class Script(PythonEntry, total=False):
@@ -40,6 +59,33 @@ class ScriptReport(TypedDict, total=False):
     missing_module: str | None
 
 
+class Leaf(TypedDict):
+    """A tensor or number among a tensor harness's arguments or results."""
+
+    type: str  # torch's name of its dtype, or `int`, `float`, `bool` or `complex` for a Python number
+    shape: list[int]
+
+
+class Argument(Leaf):
+    is_parameter: bool
+    requires_grad: bool
+
+
+class TensorCall(TypedDict):
+    """How the kernels of a tensor harness are called in one case. Each name is that of a buffer."""
+
+    pickled: list[str]  # for each input set, the arguments with names in place of their tensors
+    files: list[str]  # the harness's, which may define the arguments' classes
+    tensors: dict[str, Argument]
+    weights: dict[str, str]  # the tensors of a reference that is a module, by their names in it
+    results: list[dict[str, Leaf]]  # for each input set
+    on_host: list[str]  # the results that the reference leaves on the CPU
+    result_gradients: dict[str, str]  # in the backward phase: the input that holds each result's gradient
+    gradients: dict[str, str]  # in the backward phase: the output for each tensor's gradient
+    records_graph: bool
+    seed: int
+
+
 class CaseLayout(TypedDict):
     """Where the runner finds a prepared case."""
 
@@ -49,11 +95,13 @@ class CaseLayout(TypedDict):
     size: int  # of the arena, up to the end of this case
     handle: str  # of an arena on the GPU; empty if the case is in the host's
     copies: bool  # of the host's input sets are kept on the GPU
+    call: TensorCall | None
 
 
 class OracleReport(TypedDict):
     complaint: str  # empty if the outputs are right
     notes: list[str]
+    own_notes: list[str]  # on the kernel's own tolerance
     read: list[str]
 
 
@@ -64,12 +112,14 @@ class RunnerReply(TypedDict, total=False):
     checksums: Checksums  # of the outputs; from `sample`, of those that the oracle must judge
     input_set: int  # the one that gave those outputs
     times: "Times"
+    claims_process: bool  # the kernel has changed it in a way that would affect other kernels
 
 
 class Details(TypedDict, total=False):
     skip: bool  # this machine cannot run the kernel
     mismatch: bool  # the kernel does not fit the signature
     fault: bool  # the kernel failed
+    wrong: bool  # it returned something else than the reference does
     assertion: bool  # the project's Python failed an `assert`
     excess: str  # the resource of which the launch asked too much
     error: "Record"  # the CUDA error

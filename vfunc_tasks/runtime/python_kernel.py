@@ -1,21 +1,11 @@
-"""A Python function as a kernel: it gets torch tensors over the harness's own buffers."""
+"""Imports torch for Python kernels and references, and lets them run without a GPU."""
 
 import contextlib
-import ctypes
-import inspect
-import linecache
 import os
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..model.dtypes import DTYPES
-from .device import Fault, Launch
-from .messages import PythonEntry, Refusal
-from .usercode import Scope, UserCode
-
-if TYPE_CHECKING:
-    from ..model.layout import Resolved
-    from ..model.plan import Values
+from .messages import Refusal
 
 
 def import_torch(emulated: bool, who: str = "Python kernels need") -> None:
@@ -96,67 +86,3 @@ def bytes_on_gpu(address: int, size: int, owner: object = None) -> Any:
 
     interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
     return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface, owner=owner), device="cuda")
-
-
-def _tensor(parameter: "Resolved", address: int, emulated: bool) -> Any:
-    import torch
-
-    dtype, size = getattr(torch, DTYPES[parameter["dtype"]].numpy), parameter["bytes"]
-    if not size:
-        return torch.empty(parameter["shape"], dtype=dtype, device="cpu" if emulated else "cuda")
-    if emulated:
-        raw = torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=torch.uint8)
-    else:
-        raw = bytes_on_gpu(address, size)
-    return raw.view(dtype).as_strided(parameter["shape"], parameter["strides"])
-
-
-def torch_arguments(
-    parameters: list["Resolved"], values: list[Any], scalars: "Values", emulated: bool
-) -> list[Any]:
-    """`values` are the arguments that a compiled kernel would get."""
-    import torch
-
-    arguments: list[Any] = []
-    for parameter, value in zip(parameters, values, strict=True):
-        if parameter["role"] == "scalar":
-            number = scalars[parameter["name"]]
-            arguments.append(float(number) if DTYPES[parameter["dtype"]].is_float else int(number))
-        elif parameter["role"] == "stream":
-            arguments.append(None if emulated else torch.cuda.ExternalStream(value.value))
-        else:
-            arguments.append(_tensor(parameter, value.value, emulated))
-    return arguments
-
-
-def bind(user: UserCode, python: PythonEntry, params: "Values", arguments: list[Any]) -> tuple[Launch, Scope]:
-    """Load the kernel's file and call its `setup`. The caller enters the scope before each launch."""
-    scope = user.reset(python["root"], python["path"])
-    linecache.clearcache()  # Triton reads a kernel's source through it
-
-    def bound(name: str | None, leading: list[Any]) -> Any:
-        title = f"{python['file']}:{name}"
-        try:
-            function = user.load(title)
-        except Refusal as refusal:
-            raise Refusal(str(refusal), mismatch=True, read=refusal.details.get("read", [])) from None
-        signature = inspect.signature(function)
-        keywords = {key: value for key, value in params.items() if key in signature.parameters}
-        try:
-            signature.bind(*leading, *arguments, **keywords)
-        except TypeError as error:
-            raise Refusal(f"{title} cannot be called as the signature says: {error}", mismatch=True) from None
-
-        def call() -> Any:
-            try:
-                with user.running(title):
-                    return function(*leading, *arguments, **keywords)
-            except Refusal as refusal:
-                excess = str(refusal) if "OutOfResources" in str(refusal) else ""
-                raise Fault(str(refusal), excess=excess, read=refusal.details["read"]) from None
-
-        return call
-
-    state = bound(python["setup"], [])() if python["setup"] else None
-    launch: Launch = bound(python["entry"], [] if state is None else [state])
-    return launch, scope

@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from ..model import trace
 from ..model.gpu import Gpu
-from ..model.plan import Values
 from . import python_kernel
 from .arena import Arena, GpuArena, HostArena
 from .cpu import EmulatedDevice, HostDevice
-from .device import Device, Fault, Launch, Library, pointers
-from .messages import CaseLayout, Checksums, PythonEntry, Refusal, RunnerReply
+from .device import Device, Fault, Kernel, Library, pointers
+from .messages import CaseLayout, Checksums, PythonKernel, Refusal, RunnerReply
 from .serve import Service, serve
-from .usercode import Scope, UserCode
 from .workspace import Watch, Workspace
 
 if TYPE_CHECKING:
     from .gpu import GpuDevice
+    from .pytorch.kernels import PythonKernels
     from .timers import Timer, Tracer
 
 
@@ -34,9 +33,8 @@ class Runner(Service):
         self._tracer: Tracer | None = None
         self._timer: Timer | None = None
         self._workspace: Workspace | None = None
-        self._user: UserCode | None = None
-        self._kernels: dict[str, Launch] = {}
-        self._scopes: dict[str, Scope] = {}  # the modules of each Python kernel
+        self._python: PythonKernels | None = None
+        self._kernels: dict[str, Kernel] = {}
         self._unjudged: set[str] = set()  # kernels' names with checksums that `sample` has seen
         self._trace = open(os.environ["VFUNC_TRACE"], "a+", errors="replace")  # noqa: SIM115
 
@@ -96,7 +94,8 @@ class Runner(Service):
         self.open_case(case)
         self._parameters, self._scalars, self._watch = case["parameters"], case["scalars"], watch
         self._kernels.clear()
-        self._scopes.clear()
+        if self._python:
+            self._python.forget()
         self._unjudged.clear()
         if self._gpu:
             self._use(self._gpu)
@@ -124,8 +123,8 @@ class Runner(Service):
         """Switch the tracer and Python's modules to this kernel now, so that no timed call pays for it."""
         if self._tracer:
             self._tracer.set_subject(name)
-        if self._user and name in self._scopes:
-            self._user.enter(self._scopes[name])
+        if self._python:
+            self._python.enter(name)
 
     def load(
         self, name: str, path: str, symbol: str | None, geometry: list[int], no_threads: bool
@@ -147,7 +146,7 @@ class Runner(Service):
         else:
             assert self._gpu and symbol
             launch, reply["used"] = self._gpu.bind(path, symbol, arguments, geometry)
-        self._kernels[name] = (lambda: None) if no_threads else launch
+        self._kernels[name] = Kernel((lambda: None) if no_threads else launch)
         return reply
 
     def preload(self, modules: list[str]) -> None:
@@ -158,25 +157,34 @@ class Runner(Service):
                 importlib.import_module(module)
 
     def import_torch(self, name: str) -> None:
-        if not self._user:
+        if not self._python:
             python_kernel.import_torch(emulated=not self._gpu)
-            self._user = UserCode()
+            from .pytorch.kernels import PythonKernels
 
-    def load_python(self, name: str, python: PythonEntry, params: Values, scalars: Values) -> None:
+            self._python = PythonKernels(self._gpu, self.ask_parent)
+
+    def load_python(self, name: str, kernel: PythonKernel) -> RunnerReply:
         self._activate(name)
         if not self._gpu:
             self._use(HostDevice())
-        assert self._user
+        assert self._python and self._case and self._workspace
         values = self._arguments()
         with self._checking_trace():
-            arguments = python_kernel.torch_arguments(self._parameters, values, scalars, not self._gpu)
-            launch, scope = python_kernel.bind(self._user, python, params, arguments)
-        self._kernels[name], self._scopes[name] = launch, scope
+            self._kernels[name] = self._python.load(name, kernel, self._case, self._workspace, values)
+        return self._claim(name)
+
+    def _claim(self, name: str) -> RunnerReply:
+        return {"claims_process": bool(self._python and self._python.has_changed_process(name))}
 
     def files_read(self, name: str) -> RunnerReply:
-        assert self._user
+        assert self._python
         self._activate(name)
-        return {"read": self._user.files_read()}
+        return {"read": self._python.files_read()}
+
+    def _reset(self, name: str, poison: int, input_set: int) -> None:
+        assert self._workspace
+        self._workspace.reset(poison, input_set)
+        self._kernels[name].prepare(poison, input_set)
 
     def launch(self, name: str, poison: int, input_set: int, order: str) -> RunnerReply:
         os.environ["VFUNC_THREAD_ORDER"] = order
@@ -184,23 +192,25 @@ class Runner(Service):
         workspace = self._workspace
         assert workspace
         by_setup = workspace.violations()  # check now, since loading an input set would erase them
-        workspace.reset(poison, input_set)
-        self._device.synchronize()
         with self._checking_trace():
-            self._kernels[name]()
-        return {"violations": by_setup or workspace.violations(), "checksums": workspace.output_checksums()}
+            self._reset(name, poison, input_set)
+            self._device.synchronize()
+            self._kernels[name].launch()
+        self._kernels[name].collect()
+        violations = by_setup or workspace.violations()
+        return self._claim(name) | {"violations": violations, "checksums": workspace.output_checksums()}
 
     def launch_for_tool(self, name: str, profiled: bool) -> None:
         """A profiler gets the second launch, since the first may compile or tune."""
         assert self._workspace and self._gpu
         self._activate(name)
         for captured in (False, True) if profiled else (False,):
-            self._workspace.reset(0, 0)
+            self._reset(name, 0, 0)
             self._gpu.synchronize()
             if captured:
                 self._gpu.profile(True)
             with self._checking_trace():
-                self._kernels[name]()
+                self._kernels[name].launch()
         if profiled:
             self._gpu.profile(False)
 
@@ -226,9 +236,10 @@ class Runner(Service):
         reply: RunnerReply = {}
 
         def before(index: int) -> None:
-            workspace.reset(poison, (first + index) % len(accepted))
+            self._reset(name, poison, (first + index) % len(accepted))
 
         def after(index: int) -> None:
+            self._kernels[name].collect()
             sums, input_set = workspace.output_checksums(), (first + index) % len(accepted)
             if reply or sums in accepted[input_set]:
                 return
@@ -249,7 +260,7 @@ class Runner(Service):
             return {}
 
         def before(index: int) -> None:
-            workspace.reset(poison, 0)
+            self._reset(name, poison, 0)
             workspace.rotate(rotations)
 
         return self._time(name, before, lambda index: None, 2, warm)
@@ -263,8 +274,9 @@ class Runner(Service):
         self._activate(name)
         stream = self._device.stream if any(p["role"] == "stream" for p in self._parameters) else 0
         regions = self._workspace.regions if warm else None
+        subject = Subject(self._kernels[name].launch, before, after, stream, regions)
         with self._checking_trace():
-            times = self._timer.sample(Subject(self._kernels[name], before, after, stream, regions), count)
+            times = self._timer.sample(subject, count)
         return {"times": times, "violations": self._workspace.violations()}
 
     def fetch(self, name: str) -> None:

@@ -6,6 +6,8 @@ import mmap
 import os
 import sys
 import traceback
+from collections.abc import Callable
+from typing import Any
 
 from ..model import environment
 from ..system.loaded_modules import LoadedModules
@@ -14,6 +16,8 @@ from .messages import Refusal
 
 class Service:
     """Each public method is a request."""
+
+    ask_parent: Callable[[object], Any]  # sends a question in the middle of a request, and returns the answer
 
     def __init__(self) -> None:
         self._modules = LoadedModules(tuple(filter(None, environment.pick(environment.JIT_CACHES).values())))
@@ -44,6 +48,12 @@ def serve(service: Service) -> None:
     with open(_file_argument(1)) as requests, open(_file_argument(2), "w") as replies:
         for file in (requests, replies):
             os.set_inheritable(file.fileno(), False)
+
+        def ask_parent(question: object) -> Any:
+            print(json.dumps({"question": question}), file=replies, flush=True)
+            return json.loads(requests.readline())
+
+        service.ask_parent = ask_parent
         for line in requests:
             method, arguments = json.loads(line)
             try:

@@ -109,8 +109,8 @@ class Tracker:
         self._wrap_unaudited_functions()
 
     @contextlib.contextmanager
-    def _unobserved(self) -> Iterator[None]:
-        """Ignore this thread's events, so that the tracker can use the file system itself."""
+    def unobserved(self) -> Iterator[None]:
+        """Ignore this thread's events, so that vfunc can use the file system itself."""
         before, self._thread.busy = getattr(self._thread, "busy", False), True
         try:
             yield
@@ -120,7 +120,7 @@ class Tracker:
     def _handle(self, handler: Callable[..., None], *arguments: Any) -> None:
         """The handler also gets the frame that caused the event, two calls above this one."""
         if self.listening and not getattr(self._thread, "busy", False):
-            with self._unobserved():
+            with self.unobserved():
                 handler(sys._getframe(1).f_back, *arguments)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -345,7 +345,7 @@ class Tracker:
     def report(self, is_reloaded: Callable[[ModuleType], bool]) -> list[str]:
         """The current log's observations, encoded. A module that `is_reloaded` is read anew for each log."""
         log = self.log
-        with self._unobserved():
+        with self.unobserved():
             self._note_resident_modules(is_reloaded)
             # A module that was imported for an earlier log is not searched for again.
             for folder in (f for f in sys.path if f"{f}/".startswith(f"{log.root}/")):

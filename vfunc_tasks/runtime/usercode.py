@@ -1,6 +1,7 @@
 """Loads and calls the project's Python functions, while a tracker notes what they depend on."""
 
 import contextlib
+import functools
 import importlib.machinery
 import importlib.util
 import inspect
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from itertools import accumulate
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from . import provenance
 from .messages import Refusal
@@ -112,6 +113,11 @@ class UserCode:
 
     def call(self, name: str, available: dict[str, Any]) -> Any:
         """Call `file.py:function` with those of the `available` values that it names."""
+        bound = self.bind(name, available)
+        with self.running(name):
+            return bound()
+
+    def bind(self, name: str, available: dict[str, Any]) -> Callable[[], Any]:
         function = self.load(name)
         parameters = inspect.signature(function).parameters.values()
         named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
@@ -121,13 +127,23 @@ class UserCode:
         chosen = {key: value for key, value in available.items() if takes_all or key in named}
         positional = [key for key, p in named.items() if p.kind == p.POSITIONAL_ONLY and key in chosen]
         leading = [chosen.pop(key) for key in positional]
-        with self.running(name):
-            return function(*leading, **chosen)
+        return functools.partial(function, *leading, **chosen)
 
     def load(self, name: str) -> Callable[..., Any]:
+        """`file.py:function`. The function may be an attribute of something in the file, as in `Op.apply`."""
         file, _, attribute = name.rpartition(":")
-        path = os.path.abspath(os.path.join(self._scope.root, file))
-        module_name = "vfunc_user_" + "".join(c if c.isalnum() else "_" for c in file)
+        found: Any = self.module(file)
+        for part in attribute.split("."):
+            found = getattr(found, part, None)
+        if not callable(found):
+            raise Refusal(f"{file} defines no function `{attribute}`")
+        return cast(Callable[..., Any], found)
+
+    def path_of(self, file: str) -> str:
+        return os.path.abspath(os.path.join(self._scope.root, file))
+
+    def module(self, file: str) -> ModuleType:
+        path, module_name = self.path_of(file), module_name_of(file)
         if module_name not in sys.modules:
             spec = importlib.util.spec_from_loader(module_name, loader := _FromSource(module_name, path))
             assert spec
@@ -139,7 +155,8 @@ class UserCode:
             except Refusal:
                 del sys.modules[module_name]
                 raise
-        function: Callable[..., Any] | None = getattr(sys.modules[module_name], attribute, None)
-        if not callable(function):
-            raise Refusal(f"{file} defines no function `{attribute}`")
-        return function
+        return sys.modules[module_name]
+
+
+def module_name_of(file: str) -> str:
+    return "vfunc_user_" + "".join(c if c.isalnum() else "_" for c in file)

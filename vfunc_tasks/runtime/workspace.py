@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from ..model.layout import INPUT_ROLES, OUTPUT_ROLES, Resolved
 from .arena import Arena
+from .cpu import HostDevice
 from .device import Device, Region
 
 GUARD_BYTES = 64 << 10
@@ -36,7 +37,9 @@ class Workspace:
 
     def _allocate(self, buffer: Resolved) -> Region:
         size, guard, name = buffer["bytes"], self._guard, buffer["name"]
-        self._allocations.append(base := self._device.alloc(max(1, size + 2 * guard)))
+        lead = buffer.get("misalignment", 0)
+        self._allocations.append(self._device.alloc(max(1, lead + size + 2 * guard)))
+        base = self._allocations[-1] + lead
         if self._watching:
             byte = _INPUT_GUARD if buffer["role"] == "in" else _OUTPUT_GUARD
             self._device.fill((base, size + 2 * guard), byte)
@@ -111,5 +114,10 @@ class Workspace:
             self._arena.store(self._regions[output["name"]], output["output_offset"])
 
     def close(self) -> None:
+        """Outputs are cleared, since torch's allocator may be the next to get their memory."""
+        if not isinstance(self._device, HostDevice):
+            for output in self._outputs:
+                self._device.fill(self._regions[output["name"]], 0)
+            self._device.synchronize()
         for address in self._allocations:
             self._device.free(address)

@@ -55,6 +55,10 @@ def _obstacle(context: BuildContext, artifact: Artifact) -> BuildOutcome | None:
             return BuildOutcome("error", f"the dep `{name}` has no folder `{folders[0].partition('/')[2]}`")
     if artifact["kind"] == "python" or artifact["kind"] == "script":
         return _python_obstacle(context, artifact)
+    if artifact["kind"] == "extension" and context.python.version:
+        lacking = filter(context.python.lacks, ["torch>=2.7", *context.missing_for_harness])
+        if missing := _missing_packages(context, list(lacking)):
+            return missing
     if not context.machine.cuda and (only_looking or "cannot_run" in artifact):
         return None
     for name in artifact["libs"]:
@@ -83,10 +87,16 @@ def _python_obstacle(context: BuildContext, artifact: PythonArtifact) -> BuildOu
         wanted += artifact["packages"]
     if artifact["kind"] == "python":
         wanted += ["torch", *context.missing_for_harness]
-    if lacking := list(filter(python.lacks, dict.fromkeys(wanted))):
-        names = ", ".join(f"`{package}`" for package in lacking)
-        return BuildOutcome("skipped", f"needs {names}: {python.how_to_install(lacking)}")
-    return None
+    return _missing_packages(context, list(filter(python.lacks, dict.fromkeys(wanted))))
+
+
+def _missing_packages(context: BuildContext, lacking: list[str]) -> BuildOutcome | None:
+    names = ", ".join(f"`{package}`" for package in lacking)
+    return (
+        BuildOutcome("skipped", f"needs {names}: {context.python.how_to_install(lacking)}")
+        if lacking
+        else None
+    )
 
 
 def step_names(builds: Builds, artifact: Artifact) -> list[str]:

@@ -16,6 +16,7 @@ from ...errors import VfuncError
 from ...model import environment
 from ...model.events import StepFinished, StepName, StepPlanned, StepStarted, StepStatus, step_record
 from ...model.package import PACKAGE
+from ...model.plan import Artifact
 from ...model.results import Resources, Status
 from ...model.step import NVRTC, Step, library_folders, placeholders, render
 from ...system.process import Processes
@@ -59,11 +60,13 @@ class Builds:
         self._project, self._request = context.project, context.request
         self.outcomes: dict[str, BuildOutcome] = {}
         self.obstacles: dict[int, BuildOutcome | None] = {}  # by the `id` of an artifact
+        self.ordered: list[Artifact] = []  # planned while kernels ran, and held so that no `id` is used twice
         # A Call's second stage takes these three over from its first.
         self.failures: dict[str, tuple[Status, str]] = {}
         self.rebuild = context.request.fresh
         self.has_uncacheable = False
         self._steps = {EMULATOR_RUNTIME.name: EMULATOR_RUNTIME}
+        self._late_contents: dict[str, list[str]] = {}
         self._missed: set[str] = set()
         self._missed_sources = Counter[str]()
         self._expects_edit = False
@@ -83,6 +86,13 @@ class Builds:
     def add(self, step: Step) -> str:
         self._steps[step.name] = step
         return step.name
+
+    def name_for(self, name: str, contents: str) -> str:
+        """For an artifact that is planned while kernels run: `name`, numbered if other contents have it."""
+        known = self._late_contents.setdefault(name, [])
+        if contents not in known:
+            known.append(contents)
+        return f"{name}#{number + 1}" if (number := known.index(contents)) else name
 
     def step(self, name: str) -> Step:
         if name not in self._steps:
@@ -131,12 +141,20 @@ class Builds:
         names = [name for name in placeholders(step.argv) if name not in ("in", "out")]
         for name in names:
             if (name, *folders) not in self._expanded:
-                self._expanded[name, *folders] = (
-                    self.context.dep_folder(name.removeprefix("dep:"))
-                    if name.startswith("dep:")
-                    else self.context.tools.expand(name, folders)
-                )
+                self._expanded[name, *folders] = self._expand(name, folders)
         return {name: self._expanded[name, *folders] for name in names}
+
+    def _expand(self, placeholder: str, library_folders: tuple[str, ...]) -> str | list[str]:
+        kind, _, name = placeholder.partition(":")
+        if kind == "torch":
+            from ...toolchain import torch_options
+
+            return torch_options.expand(name, self.context.harness_python)
+        return (
+            self.context.dep_folder(name)
+            if kind == "dep"
+            else self.context.tools.expand(placeholder, library_folders)
+        )
 
     def _sources(self, step: Step) -> list[str]:
         return [path for path in render(step.sources, {"vfunc": PACKAGE}) if path not in step.generated]

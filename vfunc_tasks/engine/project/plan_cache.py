@@ -12,7 +12,7 @@ from ...model.build_paths import generated_path
 from ...model.digests import digest_of
 from ...model.plan import Plan
 from ...plan import scan
-from ...plan.context import Context
+from ...plan.context import Context, Tree
 
 
 class _RecordedTree:
@@ -34,7 +34,9 @@ class _RecordedTree:
         if question == "is_folder":
             return files.exists(path) and os.path.isdir(files.absolute(path))
         if question == "defines":
-            return scan.defines(files.source(path) or b"", more[0])
+            return scan.defines(self._read(path) or b"", more[0])
+        if question == "takes_tensors":
+            return scan.takes_tensors(self._read(path) or b"", more[0])
         if question == "includes":
             return more[0] in scan.reach([path], [], self._read)[0]
         # The scan stops at a framework's own headers, so that a copy of CUTLASS is not read whole.
@@ -58,12 +60,19 @@ class _RecordedTree:
     def defines(self, path: str, function: str) -> bool:
         return bool(self._ask("defines", path, function))
 
+    def takes_tensors(self, path: str, function: str) -> bool:
+        return bool(self._ask("takes_tensors", path, function))
+
     def includes(self, path: str, other: str) -> bool:
         return bool(self._ask("includes", path, other))
 
     def uses(self, paths: list[str], folders: list[str], marks: list[str]) -> list[str]:
         sources = [path for path in paths if not path.endswith((".c", ".cubin", ".ptx", ".o", ".a"))]
         return list(self._ask("uses", sources, folders, marks)) if sources else []
+
+
+def tree_of(files: Files) -> Tree:
+    return _RecordedTree(files, {})
 
 
 def load(files: Files, store: Store, context: Context, vfunc_digest: str, label: str) -> Plan:

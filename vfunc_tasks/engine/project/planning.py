@@ -28,7 +28,7 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
         message = f"nvcc would hand the {found[0]!r} in {project.root} to a shell"
         raise VfuncError(message, "rename the folder")
     label = os.path.relpath(f"{project.root}/{NAME}", os.path.realpath(request.directory))
-    context = _context(request, machine)
+    context = context_for(request, machine)
 
     def load(named: NamedFiles | None, targets: list[str] = context.source_targets) -> Plan:
         wanted = context._replace(overrides=context.overrides._replace(named=named), source_targets=targets)
@@ -45,7 +45,7 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
     return plan
 
 
-def _context(request: Request, machine: Machine) -> Context:
+def context_for(request: Request, machine: Machine) -> Context:
     cuda, gpu, mode, sources = machine.cuda, machine.gpu, mode_of(request, machine), request.selection.sources
     try:
         chosen = [archs.normalize(arch) for text in request.build.archs for arch in text.split(",")]

@@ -30,6 +30,7 @@ def stage(builds: Builds, kernel: KernelCase, folder: str) -> Candidate:
     """Each kernel needs its own `folder`, since two loads of one path would share their static variables."""
     project, artifact, variant = builds.context.project, kernel.built, kernel.variant
     candidate = Candidate(kernel.name, "", None, variant["launch"], kernel.job["values"], variant["swept"])
+    candidate = candidate._replace(tolerance=variant.get("tolerance"))
     match artifact["kind"]:
         case "program" | "library":
             return candidate._replace(path=builds.stage(artifact["steps"][0], folder))
@@ -50,7 +51,21 @@ def stage(builds: Builds, kernel: KernelCase, folder: str) -> Candidate:
                 setup=artifact["setup"],
                 slow=artifact["slow"],
             )
-            return candidate._replace(python=python)
+            if "is_reference" in variant:
+                python["is_reference"] = True
+            # A submission may not choose compiler options, so torch builds its extensions in its sandbox.
+            return candidate._replace(python=python, extensions=None if builds.sandbox else {})
+        case "extension":
+            python = PythonEntry(
+                root=project.root,
+                path=[],
+                file=variant["files"][0],
+                entry=artifact["entry"],
+                setup=None,
+                slow=[],
+                is_extension=True,
+            )
+            return candidate._replace(path=builds.stage(artifact["steps"][0], folder), python=python)
         case "unavailable":
             raise AssertionError("an artifact that is unavailable is settled without running")
 
@@ -58,7 +73,7 @@ def stage(builds: Builds, kernel: KernelCase, folder: str) -> Candidate:
 def keep(project: ProjectState, candidate: Candidate, read: Sequence[str]) -> Version | None:
     """Put its files in the cache. `read` are those that a Python kernel read. None if it cannot be kept."""
     paths = {os.path.basename(candidate.path): candidate.path}
-    if candidate.python:
+    if candidate.python and not candidate.path:
         # Deps are in the cache and pinned, so they need no copy.
         own = (path for path in map(os.path.normpath, read) if not path.startswith(f"{project.store.root}/"))
         paths = {path.removeprefix(f"{project.root}/"): path for path in own}
@@ -67,6 +82,8 @@ def keep(project: ProjectState, candidate: Candidate, read: Sequence[str]) -> Ve
         if shared or candidate.python["file"] not in paths:
             return None
         paths = {name: path for name, path in paths.items() if not os.path.isabs(name)}
+    extensions = {key: f".extensions/{index}.so" for index, key in enumerate(candidate.extensions or ())}
+    paths |= {extensions[key]: path for key, path in (candidate.extensions or {}).items()}
     files = {}
     for name, path in paths.items():
         with open(path, "rb") as file:
@@ -76,7 +93,8 @@ def keep(project: ProjectState, candidate: Candidate, read: Sequence[str]) -> Ve
         "path": [f"{folder}/".removeprefix(f"{project.root}/") for folder in candidate.python["path"]],
     }
     bare = candidate._replace(path=os.path.basename(candidate.path), python=python, previous=None)
-    return {"files": files, "python": bool(python), "candidate": list(bare)}
+    bare = bare._replace(extensions=None if candidate.extensions is None else extensions)
+    return {"files": files, "python": not candidate.path, "candidate": list(bare)}
 
 
 def restore(project: ProjectState, version: Version, folder: str) -> Candidate | None:
@@ -90,4 +108,8 @@ def restore(project: ProjectState, version: Version, folder: str) -> Candidate |
         "root": folder,
         "path": [os.path.join(folder, each) for each in candidate.python["path"]],
     }
-    return candidate._replace(path=f"{folder}/{candidate.path}", python=python)
+    extensions = candidate.extensions and {
+        key: f"{folder}/{name}" for key, name in candidate.extensions.items()
+    }
+    path = candidate.path and f"{folder}/{candidate.path}"
+    return candidate._replace(path=path, python=python, extensions=extensions)

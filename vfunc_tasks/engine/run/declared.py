@@ -1,5 +1,6 @@
 """Checks, times or inspects kernels under a declared harness."""
 
+import contextlib
 import threading
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -7,7 +8,7 @@ from functools import partial
 from ...cache.store import key_of
 from ...measure import interleave
 from ...measure.cases import CaseError, CaseOrder, PreparedCase
-from ...measure.declared import Checker, layout_for
+from ...measure.declared import CONTEXT_BYTES, Checker, layout_for
 from ...measure.declared_timing import TimedLaunches
 from ...measure.executor import Executor
 from ...measure.measurement import Measurement
@@ -17,18 +18,19 @@ from ..builds.steps import Builds
 from . import timing_support, tools
 from .candidates import Staged
 from .dependencies import Recorder
+from .extensions import Extensions
 from .runner_pool import RunnerPool
-
-_CONTEXT_BYTES = 1 << 30  # of the GPU's memory, for one process
 
 
 def slow_imports(run: CaseRun, due: Collection[str]) -> list[str]:
     """Of the Python kernels that will run: those that are due, the baseline and the reference."""
     kernels = [*(kernel for kernel in run.kernels if kernel.name in due), run.baseline, run.reference]
     artifacts = (kernel.artifact for kernel in kernels if kernel and kernel.artifact)
-    return sorted(
-        {name for each in artifacts if each["kind"] == "python" for name in ("torch", *each["slow"])}
-    )
+    found: set[str] = set()
+    for artifact in artifacts:
+        found |= {"torch"} if artifact["kind"] in ("python", "extension") else set()
+        found |= set(artifact["slow"]) if artifact["kind"] == "python" else set()
+    return sorted(found)
 
 
 def _declared_files(run: CaseRun) -> list[str]:
@@ -88,11 +90,16 @@ class DeclaredCases:
         executor.expect_kernels(slow_imports(run, staged.due))
         support = timing_support.stage(self._builds, self._pool.folder) if gpu else None
         assert run.command.tool
-        checker = Checker(executor, support, case, tools.timeout(self._context, run), run.command.tool)
+        extensions, timeout = (
+            Extensions(self._builds, run, self._pool.folder),
+            tools.timeout(self._context, run),
+        )
+        checker = Checker(executor, support, case, timeout, run.command.tool, extensions.build)
         measured = self._timed(staged, checker) if run.timing else self._checked(run, staged, checker, case)
         # A `check` may read more files. Until those are recorded, the next request cannot trust the cases.
         self._pool.case_reads = None
-        with executor.hold_gpu(alone=run.command.gpu == "exclusive"):
+        with executor.hold_gpu(alone=run.command.gpu == "exclusive"), contextlib.ExitStack() as at_end:
+            at_end.callback(executor.end_runners_set_aside)
             truth = self._run_reference(run, staged, checker)
             if reference and truth["status"] != "passed":
                 why = f"the reference kernel `{reference.name}` failed: {truth['message']}"
@@ -102,6 +109,7 @@ class DeclaredCases:
                 notes = [*measurement.get("notes", ()), *case.notes, *self._timer_notes(measurement)]
                 read = [*executor.cases.read, *(truth.get("read") or ())]
                 read += map(self._project.files.absolute, _declared_files(run))
+                measurement = extensions.with_reads(name, measurement)
                 yield name, measurement | {"work": case.work, "notes": notes}, read
         self._pool.case_reads = self._recorder.record(executor.cases.read).reads
 
@@ -126,7 +134,7 @@ class DeclaredCases:
     ) -> Iterator[tuple[str, Measurement]]:
         gpu = self._context.gpu
         # The sanitizer's four tools run side by side if the case fits the GPU twice for each.
-        together = bool(gpu and 8 * (case.layout["size"] + _CONTEXT_BYTES) < gpu["memory_bytes"])
+        together = bool(gpu and 8 * (case.layout["size"] + CONTEXT_BYTES) < gpu["memory_bytes"])
         for name in staged.due:
             checker.make_room()
             checked, under_tool = (

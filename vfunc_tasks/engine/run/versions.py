@@ -16,10 +16,9 @@ def code_of(builds: Builds, kernel: KernelCase) -> str:
 
 def signature(case: Case) -> list[list[str]] | None:
     """All that a built kernel relies on in how it is called."""
-    harness = case["harness"]
-    return (
-        [[each["name"], each["role"], each["dtype"]] for each in harness["parameters"]] if harness else None
-    )
+    if not (harness := case["harness"]):
+        return None
+    return [[each["name"], each["role"], each["dtype"]] for each in harness["parameters"]]
 
 
 def _digest(builds: Builds, kernel: KernelCase, version: Version) -> str:

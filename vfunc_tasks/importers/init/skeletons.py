@@ -10,7 +10,7 @@ from .survey import stem
 from .toml_writer import Table, Toml, UniqueNames, one_or_list
 from .translation_units import TranslationUnit
 
-_TYPES = {dtype.cpp: name for name, dtype in DTYPES.items()}
+_TYPES = {dtype.cpp: name for name, dtype in DTYPES.items() if not dtype.part}
 _TYPES |= {f"{u}int{bits}_t": f"{u or 'i'}{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 _TYPES |= {"size_t": "u64", "long": "i64", "unsigned long": "u64", "char": "i8", "uint": "u32"}
 _TYPES |= {"half": "f16", "nv_bfloat16": "bf16", "cudaStream_t": "stream"}

@@ -5,11 +5,11 @@ The engine stages an artifact by its `kind`.
 """
 
 from ...model.plan import Artifact
-from . import linked, module, python
+from . import extension, linked, module, python
 from .build import Build
 
 # The first that matches plans the kernel. A kernel that none matches is linked.
-_KINDS = ((python.matches, python.plan), (module.matches, module.plan))
+_KINDS = ((python.matches, python.plan), (extension.matches, extension.plan), (module.matches, module.plan))
 
 
 def plan_artifact(build: Build) -> Artifact:

@@ -37,6 +37,7 @@ class Build(NamedTuple):
     tree: Tree
     steps: dict[str, Step]  # the whole plan's, to which the artifact's are added
     driver_steps: dict[tuple[str, ...], str]  # by command line: the compiles that the target's kernels share
+    is_extension: bool = False  # it is compiled against torch
 
     def base(
         self, steps: Sequence[str] = (), listings: Mapping[str, str] = {}, cannot_run: str = ""

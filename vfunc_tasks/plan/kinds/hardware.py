@@ -47,6 +47,10 @@ def why_it_cannot_run(build: Build) -> str:
             return reason
         if file.endswith(MODULES):
             return f"needs a GPU: compiled device code ({file})"
+        if build.entry and build.entry.clustered:
+            return "needs a GPU: thread block clusters"
+    if context.mode == "gpu" and build.entry and build.entry.clustered and (context.capability or 0) < 90:
+        return f"its `cluster` needs sm_90 or later, and this GPU is sm_{context.capability}"
     compiled = context.mode == "gpu" and settings.archs and not file.endswith(".cubin")
     if compiled and not arch_for_gpu(settings, context):
         return f"it is built for {', '.join(settings.archs)}, and this GPU is sm_{context.capability}"

@@ -1,5 +1,7 @@
 """Objects that are linked: into a program, or into a library that a declared harness calls."""
 
+from collections.abc import Sequence
+
 from ...model.build_paths import ADHOC, safe
 from ...model.plan import Artifact
 from ...model.step import Step
@@ -15,26 +17,26 @@ from .steps import Source
 
 def plan(build: Build) -> Artifact:
     cannot_run, mode = hardware.why_it_cannot_run(build), build.context.mode
-    artifact = hardware.uncompilable(build, cannot_run) or _compiled(build, cannot_run)
+    artifact = hardware.uncompilable(build, cannot_run) or compiled(build, _sources(build), cannot_run)
     # A program is placed in build/, unless it is emulated, or is a named file that is only being run.
     if not build.entry and (mode == "build" or (mode == "gpu" and build.target != ADHOC)):
         artifact["path"] = artifact["stem"]
     return artifact
 
 
-def _compiled(build: Build, cannot_run: str) -> Artifact:
+def compiled(build: Build, sources: list[Source], cannot_run: str) -> Artifact:
     on_cpu = build.context.mode == "cpu"
     objects: list[str] = []
     listings: dict[str, str] = {}
     if build.context.supported or not on_cpu:  # the emulator also works without nvcc
-        for source in _sources(build):
+        for source in sources:
             options = _nvcc_options(build, source)
             if source.part is build.kernel and source.path.endswith((".cu", *HEADERS)):
                 prefix = f"{safe(source.files[0])}." if objects else ""
                 listings |= steps.add_listings(build, source, options, prefix)
             objects.append(_add_nvcc_object(build, source, options))
     if on_cpu and not cannot_run:
-        artifact = emulated(build, objects, listings)
+        artifact = emulated(build, objects, listings, sources)
         if objects:  # nvcc's link runs only if the emulator's has failed, or has dropped code
             link = build.steps[artifact["steps"][0]]
             steps.add(build, link._replace(nvcc_checks=[_add_link(build, objects)]))
@@ -43,9 +45,11 @@ def _compiled(build: Build, cannot_run: str) -> Artifact:
     return {**build.base(last, listings, cannot_run), "kind": "library" if build.entry else "program"}
 
 
-def emulated(build: Build, nvcc_checks: list[str], listings: dict[str, str]) -> Artifact:
+def emulated(
+    build: Build, nvcc_checks: list[str], listings: dict[str, str], sources: Sequence[Source] = ()
+) -> Artifact:
     """Built for the CPU. nvcc's compiles must pass too, or code that only the emulator accepts would pass."""
-    objects = [_add_emulated_object(build, source) for source in _sources(build)]
+    objects = [_add_emulated_object(build, source) for source in sources or _sources(build)]
     for name in objects:
         steps.add(build, build.steps[name]._replace(nvcc_checks=nvcc_checks))
     link = _add_link(build, [*objects, EMULATOR_RUNTIME.name], for_emulator=True)
@@ -55,15 +59,15 @@ def emulated(build: Build, nvcc_checks: list[str], listings: dict[str, str]) -> 
 
 def _sources(build: Build) -> list[Source]:
     kernel, driver = build.kernel, build.driver
-    compiled = [file for file in kernel.files if file.endswith(COMPILED)]
+    own = [file for file in kernel.files if file.endswith(COMPILED)]
     foreign = [file for file in kernel.files if file.endswith(tuple(kernel.framework.suffixes))]
     sources = []
     if build.entry:
         sources.append(steps.wrapper_source(build, exported=True))
-        compiled = [file for file in compiled if file not in sources[0].wrapped]
-    elif not compiled and not foreign:
-        compiled = [file for file in kernel.files if file.endswith(HEADERS)]
-    sources += [Source(kernel, file, [], kernel.generated) for file in [*compiled, *foreign]]
+        own = [file for file in own if file not in sources[0].wrapped]
+    elif not own and not foreign:
+        own = [file for file in kernel.files if file.endswith(HEADERS)]
+    sources += [Source(kernel, file, [], kernel.generated) for file in [*own, *foreign]]
     if driver:
         sources += [Source(driver, file, [], {}) for file in driver.files if file.endswith(COMPILED)]
     return sources
@@ -82,7 +86,7 @@ def _nvcc_options(build: Build, source: Source) -> Compile:
     archs = hardware.needed_archs(_arch_settings(build, source.part), build.context)
     # Device linking needs the same archs in every object.
     options = steps.compile_options(source, kernel.archs if kernel.rdc else archs)
-    return options._replace(shared=bool(build.entry), rdc=kernel.rdc)
+    return options._replace(shared=bool(build.entry), rdc=kernel.rdc, torch=build.is_extension)
 
 
 def _add_nvcc_object(build: Build, source: Source, options: Compile) -> str:
@@ -97,7 +101,7 @@ def _add_emulated_object(build: Build, source: Source) -> str:
     archs = hardware.needed_archs(_arch_settings(build, source.part), build.context)
     options = steps.compile_options(source, archs)._replace(sanitize=build.context.sanitize)
     is_cuda = not source.path.endswith((".cpp", ".cc", ".cxx")) or flags.sets_language(options.flags)
-    options = options._replace(host_only=not is_cuda)
+    options = options._replace(host_only=not is_cuda, torch=build.is_extension)
     command = command_lines.EMULATED_C if source.path.endswith(".c") else command_lines.EMULATED_COMPILE
     argv = render(command, options._replace(flags=flags.preprocessor_options(options.flags)))
     step = steps.compile_step(build, _on_cpu(build, _title(source)), source, options, argv)
@@ -133,6 +137,7 @@ def _add_link(build: Build, objects: list[str], for_emulator: bool = False) -> s
         rdc=settings.rdc,
         shared=bool(build.entry),
         output="kernel.so" if build.entry else "program",
+        torch=build.is_extension,
     )
     title, command = "link", command_lines.NVCC_LINK
     if for_emulator:

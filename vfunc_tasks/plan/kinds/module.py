@@ -8,6 +8,7 @@ from typing import cast
 
 from ...manifest import Place, Problem
 from ...model.plan import Artifact, ModuleArtifact
+from ..harnesses import Entry
 from ..sources import HEADERS, MODULES
 from . import hardware, linked, steps
 from .build import Build, Part
@@ -26,9 +27,16 @@ def matches(build: Build) -> bool:
     kernel, entry = build.kernel, build.entry
     if not entry or not entry.bare:
         return False
+    if kernel.compiler == "nvrtc":
+        return True
     one_source = sum(not file.endswith(HEADERS) for file in kernel.files) <= 1
     needs_link = entry.setup or kernel.settings.rdc or kernel.settings.libs or kernel.framework.command
-    return is_device_code(kernel) or (one_source and not needs_link)
+    return is_device_code(kernel) or (one_source and not needs_link and not _has_struct(entry))
+
+
+def _has_struct(entry: Entry) -> bool:
+    """Only generated host code can lay a struct out as the compiler does."""
+    return any("struct" in parameter for parameter in entry.parameters)
 
 
 def require_fit_for_nvrtc(kernel: Part, launched: bool, has_setup: bool, place: Place) -> None:
@@ -56,6 +64,8 @@ def plan(build: Build) -> Artifact:
     kernel, entry, file = build.kernel, build.entry, build.kernel.files[0]
     assert entry
     cannot_run, device_code = hardware.why_it_cannot_run(build), is_device_code(kernel)
+    if _has_struct(entry):
+        return build.unavailable("error", "a struct in the signature needs CUDA C++ that nvcc compiles")
     if file.endswith(".cubin"):
         return {**build.base(cannot_run=cannot_run), "kind": "module", "entry": entry.name, "file": file}
     if unavailable := hardware.uncompilable(build, cannot_run):

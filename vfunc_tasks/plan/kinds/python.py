@@ -5,7 +5,16 @@ from ...model.plan import Artifact
 from . import hardware
 from .build import Build
 
-_SLOW_IMPORTS = ["torch.", "triton.", "cutlass.", "quack.", "cupy.", "numba.", "numpy."]
+_SLOW_IMPORTS = [
+    "torch.",
+    "triton.",
+    "cutlass.",
+    "quack.",
+    "cupy.",
+    "numba.",
+    "numpy.",
+    "torch.utils.cpp_extension.",
+]
 
 
 def matches(build: Build) -> bool:

@@ -35,18 +35,25 @@ class Source(NamedTuple):
 
 def wrapper_source(build: Build, exported: bool) -> Source:
     """The generated source around the file that defines the entry: see `wrapper`."""
+    assert build.entry
+    source = around_entry(build, wrapper.generate(build.entry, exported))
+    if exported:
+        return source
+    return source._replace(
+        path=_EMPTY, generated=source.generated | {_EMPTY: ""}, after_wrapped=[source.path]
+    )
+
+
+def around_entry(build: Build, text: str) -> Source:
+    """Generated text, with the file that defines the entry included in front of it."""
     kernel, entry = build.kernel, build.entry
     assert entry
     compiled = [file for file in kernel.files if file.endswith(COMPILED)]
     wrapped = compiled[:1] or [file for file in kernel.files if file.endswith(HEADERS)]
     if len(compiled) > 1:
-        function = entry.name.partition("<")[0].rpartition("::")[2].strip()
-        wrapped = [next((file for file in compiled if build.tree.defines(file, function)), compiled[0])]
-    text = wrapper.generate(entry, exported)
+        wrapped = [next((file for file in compiled if build.tree.defines(file, entry.function)), compiled[0])]
     path = f"build/.gen/entry-{digest_of(text.encode())[:16]}.cu"
-    if exported:
-        return Source(kernel, path, wrapped, kernel.generated | {path: text})
-    return Source(kernel, _EMPTY, wrapped, kernel.generated | {path: text, _EMPTY: ""}, [path])
+    return Source(kernel, path, wrapped, kernel.generated | {path: text})
 
 
 def compile_options(source: Source, archs: list[str]) -> Compile:

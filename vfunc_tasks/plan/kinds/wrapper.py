@@ -6,6 +6,8 @@ kernel, through which the kernel's mangled name is found in the cubin.
 The kernel's macros (`T`, `N`, `size`) also apply to it, so every name in it has a prefix, written `$` here.
 """
 
+from collections.abc import Sequence
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 from ...model.dtypes import DTYPES
@@ -36,6 +38,28 @@ template <class $A, class $B> struct $Same { static constexpr bool $value = fals
 template <class $A> struct $Same<$A, $A> { static constexpr bool $value = true; };
 template <int $I, class $L, class $T>
 using $Is = $Same<typename $Plain<typename $At<$I, $L>::$type>::$type, $T>;
+// A pointer to vectors, such as float4, stands for a buffer if each vector holds at least `$least` elements.
+template <class $P, int $bytes, int $least, bool $input> struct $Vectors : $Same<int, void> {};
+template <class $V, int $bytes, int $least, bool $input> struct $Vectors<$V*, $bytes, $least, $input> {
+  template <class $C> static constexpr int $count(int $C::*, char (*)[sizeof($C)] = nullptr) {
+    return sizeof($C) % $bytes ? 0 : sizeof($C) / $bytes;
+  }
+  template <class $C> static constexpr int $count(...) { return 0; }
+  static constexpr bool $value = $count<$V>(nullptr) >= $least && ($input || !$Same<$V, const $V>::$value);
+};
+template <int $I, class $L, int $bytes, int $least, bool $input>
+using $HasVectors = $Vectors<typename $Plain<typename $At<$I, $L>::$type>::$type, $bytes, $least, $input>;
+template <class $T> $T $any();
+template <class $S, class $L, class = $S> struct $Fits : $Same<int, void> {};
+template <class $S, class... $F> struct $Fits<$S, $List<$F...>, decltype($S{$any<$F>()...})> {
+  static constexpr bool $value = __is_class($S);
+};
+template <int $I, class $L, class... $F>
+using $HasFields = $Fits<typename $Plain<typename $At<$I, $L>::$type>::$type, $List<$F...>>;
+template <class $L> struct $HasStruct : $Same<int, void> {};
+template <class $H, class... $T> struct $HasStruct<$List<$H, $T...>> {
+  static constexpr bool $value = __is_class(typename $Plain<$H>::$type) || $HasStruct<$List<$T...>>::$value;
+};
 {% if setup %}
 template <class $R, class... $P> $R $result($R (*)($P...));
 {% endif %}
@@ -45,15 +69,20 @@ using vfunc_{{ function.key }}_parameters = decltype(vfunc_check::$parameters(&{
 constexpr int vfunc_{{ function.key }}_first = {{ function.first }};
 {% set list = "vfunc_" ~ function.key ~ "_parameters" %}
 {% set first = "vfunc_" ~ function.key ~ "_first" %}
+{% if not setup %}
+static_assert({{ list }}::$size == {{ parameters | length }} || !vfunc_check::$HasStruct<{{ list }}>::$value,
+              "vfunc: '{{ function.title }}' must take ({{ prototype }}); "
+              "the signature declares a struct by its fields, as in 'p: {x: i32, y: i32}'");
+{% endif %}
 static_assert({{ list }}::$size == {{ first }} + {{ parameters | length }},
               "vfunc: '{{ function.title }}' must take {{ function.before }}({{ prototype }})");
 {% for p in parameters %}
 {% set index = loop.index0 %}
 static_assert({{ list }}::$size != {{ first }} + {{ parameters | length }}
-{% for type in p.accepted %}
-              || vfunc_check::$Is<{{ first }} + {{ index }}, {{ list }}, {{ type }}>::$value
+{% for test, arguments in p.tests %}
+              || vfunc_check::${{ test }}<{{ first }} + {{ index }}, {{ list }}, {{ arguments }}>::$value
 {% endfor %}
-              , "vfunc: parameter {{ loop.index }} of '{{ function.title }}' must be '{{ p.accepted[0] }}', \
+              , "vfunc: parameter {{ loop.index }} of '{{ function.title }}' must be '{{ p.usual }}', \
 to match '{{ p.name }}: {{ p.declared }}'");
 {% endfor %}
 {% endfor %}
@@ -96,8 +125,13 @@ static $State<{{ "decltype(vfunc_check::$result(&" ~ setup ~ "))" if setup else 
 }
 {% macro arguments(key) %}
 {% for p in parameters %}
-{{ ", " if not loop.first }}*static_cast<vfunc_call::$Argument<vfunc_{{ key }}_first + {{ loop.index0 }}, \
-vfunc_{{ key }}_parameters>*>($a[{{ loop.index0 }}]){% endfor %}
+{% set type = "vfunc_call::$Argument<vfunc_%s_first + %d, vfunc_%s_parameters>"
+              % (key, loop.index0, key) %}
+{{ ", " if not loop.first }}{% if p.fields %}
+{{ type }}{{ "{" }}{% for field in p.fields %}
+*static_cast<{{ field }}*>($a[{{ p.position + loop.index0 }}]),{% endfor %}{{ "}" }}{% else %}
+*static_cast<{{ type }}*>($a[{{ p.position }}]){% endif %}
+{% endfor %}
 {% endmacro %}
 #define VFUNC_EXPORT extern "C" __attribute__((visibility("default"))) const char*
 VFUNC_EXPORT vfunc_setup(void** $a, const unsigned* $g) {
@@ -105,6 +139,10 @@ VFUNC_EXPORT vfunc_setup(void** $a, const unsigned* $g) {
 {% if bare %}
     if ($g[6])  // static shared memory counts towards the default limit too, so any size may need this
       cudaFuncSetAttribute({{ entry }}, cudaFuncAttributeMaxDynamicSharedMemorySize, $g[6]);
+{% endif %}
+{% if clustered %}
+    if ($g[7] * $g[8] * $g[9] > 8)
+      cudaFuncSetAttribute({{ entry }}, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
 {% endif %}
 {% if setup %}
     vfunc_call::$state.$make([&] { return {{ setup }}({{ arguments("setup") }}); });
@@ -115,8 +153,15 @@ VFUNC_EXPORT vfunc_setup(void** $a, const unsigned* $g) {
 VFUNC_EXPORT vfunc_launch(void** $a, const unsigned* $g) {
   return vfunc_call::$guarded([&] {
     auto vfunc_entry = [&](auto&&... vfunc_values) {
-      return {{ entry }}{{ "<<<dim3($g[0], $g[1], $g[2]), dim3($g[3], $g[4], $g[5]), $g[6]>>>" if bare }}\
-(vfunc_values...);
+{% set sizes = "dim3($g[0], $g[1], $g[2]), dim3($g[3], $g[4], $g[5]), $g[6]" %}
+{% if clustered %}
+      cudaLaunchAttribute $cluster = {cudaLaunchAttributeClusterDimension};
+      __builtin_memcpy(&$cluster.val, $g + 7, 3 * sizeof(unsigned));
+      cudaLaunchConfig_t $config = {{ "{" ~ sizes }}, nullptr, &$cluster, 1};
+      return cudaLaunchKernelEx(&$config, {{ entry }}, vfunc_values...);
+{% else %}
+      return {{ entry }}{{ "<<<" ~ sizes ~ ">>>" if bare }}(vfunc_values...);
+{% endif %}
     };
     return vfunc_call::$state.$call(vfunc_entry, {{ arguments("entry") }});
   });
@@ -127,24 +172,51 @@ VFUNC_EXPORT vfunc_launch(void** $a, const unsigned* $g) {
 
 class _CppParameter(NamedTuple):
     name: str
-    accepted: list[str]  # the C++ types that match it, with the usual one first
+    position: int  # among the signature's parameters; a struct's first field's
+    usual: str  # its type, for messages
     declared: str  # as the signature has it
+    tests: list[tuple[str, str]]  # the templates above, of which one must accept it, with their arguments
+    fields: Sequence[str] = ()  # a struct's types
 
 
-def _in_cpp(parameter: Parameter) -> _CppParameter:
-    name, role, dtype = parameter["name"], parameter["role"], parameter["dtype"]
-    if role == "stream":
-        return _CppParameter(name, ["cudaStream_t"], role)
-    cpp = DTYPES[dtype].cpp
-    if role == "scalar":
-        return _CppParameter(name, [cpp], dtype)
-    return _CppParameter(
-        name, [f"const {cpp}*", f"{cpp}*"] if role == "in" else [f"{cpp}*"], f"{role} {dtype}[...]"
-    )
+def _type(parameter: Parameter) -> str:
+    if parameter["role"] == "stream":
+        return "cudaStream_t"
+    return DTYPES[parameter["dtype"]].cpp + ("" if parameter["role"] == "scalar" else "*")
+
+
+def _declared(parameter: Parameter) -> str:
+    role, dtype = parameter["role"], parameter["dtype"]
+    return role if role == "stream" else dtype if role == "scalar" else f"{role} {dtype}[...]"
+
+
+def _plain(index: int, parameter: Parameter) -> _CppParameter:
+    types, tests = [_type(parameter)], []
+    if "shape" in parameter:
+        dtype, is_input = DTYPES[parameter["dtype"]], parameter["role"] == "in"
+        types += [f"{DTYPES[dtype.part].cpp}*"] if dtype.part else []
+        types = [*(f"const {each}" for each in types if is_input), *types]
+        tests.append(("HasVectors", f"{dtype.size}, {1 if dtype.part else 2}, {int(is_input)}"))
+    tests += [("Is", each) for each in types]
+    return _CppParameter(parameter["name"], index, types[0], _declared(parameter), tests)
+
+
+def _in_cpp(parameters: list[Parameter]) -> list[_CppParameter]:
+    found: list[_CppParameter] = []
+    for struct, group in groupby(enumerate(parameters), lambda pair: pair[1].get("struct")):
+        members = dict(group)
+        if not struct:
+            found += starmap(_plain, members.items())
+            continue
+        types = list(map(_type, members.values()))
+        declared = ", ".join(f"{each['name']}: {_declared(each)}" for each in members.values())
+        usual, tests = f"struct {{{', '.join(types)}}}", [("HasFields", ", ".join(types))]
+        found.append(_CppParameter(struct, min(members), usual, f"{{{declared}}}", tests, types))
+    return found
 
 
 def generate(entry: Entry, exported: bool) -> str:
-    parameters, setup = list(map(_in_cpp, entry.parameters)), entry.setup
+    parameters, setup = _in_cpp(entry.parameters), entry.setup
     # `first` is where the signature's parameters start among the function's; `before` describes the rest.
     functions = [{"key": "entry", "name": entry.name, "first": "0", "before": ""}]
     if setup:
@@ -157,10 +229,11 @@ def generate(entry: Entry, exported: bool) -> str:
     return jinja_template(_TEMPLATE).render(
         headers=sorted(headers - {""}),
         parameters=parameters,
-        prototype=", ".join(f"{p.accepted[0]} {p.name}" for p in parameters),
+        prototype=", ".join(f"{p.usual} {p.name}" for p in parameters),
         functions=functions,
         entry=entry.name,
         setup=setup,
         bare=entry.bare,
+        clustered=entry.clustered,
         exported=exported,
     )

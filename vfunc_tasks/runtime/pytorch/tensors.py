@@ -1,4 +1,4 @@
-"""Buffers as torch tensors, for a harness whose `reference_on` is the GPU."""
+"""Buffers as torch tensors, for a tensor harness and for one whose `reference_on` is the GPU."""
 
 import hashlib
 import math
@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..model.dtypes import DTYPES
-from ..model.layout import Resolved
-from .arrays import Array, Arrays, T, numpy_type, to_torch
-from .python_kernel import bytes_on_gpu
-from .serve import arena
+from ...model.dtypes import DTYPES
+from ...model.layout import Resolved
+from ..arrays import Array, Arrays, T, numpy_type, to_torch
+from ..python_kernel import bytes_on_gpu
+from ..serve import arena
 
 _SIGN = -(1 << 63)
 _NORMAL_BITS = 16  # the inverse of the normal distribution is interpolated between 2**16 + 1 points
@@ -72,8 +72,8 @@ class Tensors(Arrays):
         return torch.frombuffer(arena(size), dtype=torch.uint8)
 
     def gpu_arena(self, size: int) -> tuple[Array, str] | None:
-        """Its bytes, and the handle by which the runner opens it. None if the GPU cannot share memory."""
-        from .gpu import SharedBlock
+        """None if the GPU cannot share memory."""
+        from ..gpu import SharedBlock
 
         torch.zeros(1, device=self.device)  # this makes torch's context the current one
         block = SharedBlock(size)
@@ -155,6 +155,14 @@ class Tensors(Arrays):
             return torch.as_tensor(value, device=self.device)
         array = np.asarray(value)
         return to_torch(array) if array.dtype.name in _NAMES else array
+
+    def to_parts(self, values: Array) -> Array:
+        if not isinstance(values, torch.Tensor):
+            return values
+        return torch.view_as_real((values if values.is_complex() else values.cdouble()).resolve_conj())
+
+    def from_parts(self, parts: Array) -> Array:
+        return torch.view_as_complex(self.copy(parts))
 
     def is_real(self, values: Array) -> bool:
         dense = isinstance(values, torch.Tensor) and values.layout == torch.strided
