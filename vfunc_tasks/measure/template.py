@@ -51,6 +51,7 @@ class Template:
                 self.channel = self._start()
             try:
                 wanted = [*self._always, *(name for name in _SAFE_IMPORTS if name in modules)]
+                wanted.append(f"{_RUNTIME}.pytorch.kernels")
                 self.channel.call("preload", HARNESS_TIMEOUT, modules=wanted)
             except (Refusal, ChildLost):
                 self.channel.stop()  # a half-imported package must not reach a child
