@@ -37,7 +37,7 @@ class KernelCase(NamedTuple):
     def launch(self) -> object:
         """What decides how the kernel is called, besides its code. None if the case alone decides that."""
         artifact = self.built
-        if not (self.variant["launch"] or artifact["kind"] in ("python", "script")):
+        if not (self.variant["launch"] or artifact["kind"] in ("python", "script", "extension")):
             return self.job.get("arguments")
         return [self.variant["launch"], self.job["values"], artifact.get("entry"), artifact.get("setup")]
 

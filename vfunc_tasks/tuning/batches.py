@@ -23,7 +23,6 @@ from ..plan.sweeps import titled
 from ..plan.tuned import TunedKernel
 from ..system.process import Processes
 
-
 _REASONS = {SCREEN: "proposed", TEST: "it is a finalist", CONTEST: "it is a finalist"}
 
 
