@@ -47,8 +47,7 @@ for _ in range(100):  # a strategy may stop by itself; the cache file spares it 
     tune_kernel(
         "gemm", "kernels/tunable.cu", (n, n), [a, b, np.zeros_like(a), *np.int32([n, n, n])],
         space | {"block_size_x": [64, 128, 256, 512]}, grid_div_x=["BN"], grid_div_y=["BM"],
-        restrictions=lambda p: p["block_size_x"] * p["TM"] * p["TN"] == p["BM"] * p["BN"]
-        and all(eval(condition, {}, dict(p)) for condition in task["where"]),
+        restrictions=["block_size_x * TM * TN == BM * BN", *task["where"]],
         answer=[None, None, right, None, None, None], atol=1e-2, lang="cupy", quiet=True, cache="peer-cache.json",
         strategy=task["strategy"], strategy_options={"max_fevals": 500},
     )
@@ -78,10 +77,14 @@ class Lab:
         """The command's JSON lines as they come, each with the seconds since its start."""
         began = time.perf_counter()
         with open(log := self.folder / "log", "w") as errors:
-            process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=-1, stderr=errors, text=True)
+            process = subprocess.Popen(
+                command, cwd=self.folder, env=self.env, stdout=-1, stderr=errors, text=True
+            )
         assert process.stdout
         try:
-            yield ((time.perf_counter() - began, json.loads(line)) for line in process.stdout if line[0] in "[{")
+            yield (
+                (time.perf_counter() - began, json.loads(line)) for line in process.stdout if line[0] in "[{"
+            )
         finally:
             process.terminate()
             process.wait()
@@ -103,7 +106,9 @@ def exhaustive(lab: Lab) -> dict[str, Any]:
     best = min(times, key=times.__getitem__)
     close = sum(us <= WITHIN * times[best] for us in times.values())
     print(f"exhaustive: {seconds:.1f} s for {len(results):,} variants, of which {len(times):,} ran")
-    print(f"  the best is {best}, {times[best]:.1f} µs; {close} are within 2%; the median is {median(times.values()):.1f} µs")
+    print(
+        f"  the best is {best}, {times[best]:.1f} µs; {close} are within 2%; the median is {median(times.values()):.1f} µs"
+    )
     return {"seconds": seconds, "times": times}
 
 
@@ -114,7 +119,9 @@ def tune(lab: Lab, budget: float, seed: int, truth: dict[str, Any] | None) -> di
     print(f"  {search['counts']}; the first time after {screened[0][0]:.1f} s")
     for kind in ("compile", "tune", "test"):
         own = [step["seconds"] for _, step in steps if step["kind"] == kind] or [0]
-        print(f"  {len(own)} {kind} steps: {sum(own):.1f} s, median {median(own):.3f} s, longest {max(own):.1f} s")
+        print(
+            f"  {len(own)} {kind} steps: {sum(own):.1f} s, median {median(own):.3f} s, longest {max(own):.1f} s"
+        )
     if not truth:
         return {"seconds": seconds}
     # The lowest of thousands of times is a lucky one, so the winner meets the best few afresh, in turns.
@@ -126,7 +133,11 @@ def tune(lab: Lab, budget: float, seed: int, truth: dict[str, Any] | None) -> di
     reached = next((at for at, step in screened if truth["times"].get(step["kernel"], 2 * limit) <= limit), 0)
     print(f"  behind the exhaustive best by {verdict(100 * (behind - 1), 2, '%')}")
     print(f"  time, against the exhaustive: {verdict(seconds / truth['seconds'], 0.1)}")
-    print(f"  it first timed a variant within 2% after {reached:.1f} s" if reached else "  it timed none within 2%")
+    print(
+        f"  it first timed a variant within 2% after {reached:.1f} s"
+        if reached
+        else "  it timed none within 2%"
+    )
     return {"seconds": seconds, "behind": behind}
 
 
@@ -144,7 +155,9 @@ def peer(lab: Lab, options: argparse.Namespace, truth: dict[str, Any], ours: dic
                 break
     if behind > wanted and seconds <= limit:
         sys.exit(f"Kernel Tuner stopped after {len(seen)} variants:\n{lab.said[-3000:]}")
-    print(f"Kernel Tuner, {options.strategy}: {behind - 1:.1%} behind after {seconds:.1f} s and {len(seen)} variants")
+    print(
+        f"Kernel Tuner, {options.strategy}: {behind - 1:.1%} behind after {seconds:.1f} s and {len(seen)} variants"
+    )
     bound = "" if behind <= wanted else "it had not got as close, so less than "
     print(f"  vfunc's time against it: {bound}{verdict(ours['seconds'] / seconds, 0.25)}")
 
@@ -154,7 +167,9 @@ def main() -> None:
     parser.add_argument("--parts", default=",".join(PARTS), help=f"default: {','.join(PARTS)}")
     parser.add_argument("--data", type=Path, help="a JSON file that keeps each part's figures for later runs")
     parser.add_argument("--size", type=int, default=2048, help="of the matrices; default: 2048")
-    parser.add_argument("--budget", type=float, help="vfunc's seconds; default: 8%% of the exhaustive time, or 12")
+    parser.add_argument(
+        "--budget", type=float, help="vfunc's seconds; default: 8%% of the exhaustive time, or 12"
+    )
     parser.add_argument("--seeds", type=int, default=1, help="runs of vfunc tune; the median one is compared")
     parser.add_argument("--strategy", default="genetic_algorithm", help="Kernel Tuner's")
     parser.add_argument("--peer-seconds", type=float, help="default: just over 4 times vfunc's")
@@ -169,7 +184,10 @@ def main() -> None:
                 data[part] = exhaustive(Lab(Path(scratch), options.size, tune=False))
             elif part == "tune":
                 budget = options.budget or (0.08 * truth["seconds"] if truth else 12)
-                runs = [tune(Lab(Path(scratch), options.size, True), budget, s, truth) for s in range(options.seeds)]
+                runs = [
+                    tune(Lab(Path(scratch), options.size, True), budget, s, truth)
+                    for s in range(options.seeds)
+                ]
                 data[part] = sorted(runs, key=lambda run: run.get("behind", 0))[len(runs) // 2]
             elif part == "peer" and "behind" in data.get("tune", {}):
                 peer(Lab(Path(scratch), options.size, tune=False), options, truth, data["tune"])

@@ -1,7 +1,7 @@
 """Lets `tune` and `bench` run without a GPU. Kernels are really built, run and judged, under emulation.
 
 Only the GPU's name and the clock are made up: a launch takes as many microseconds as the variant's param `US`
-says. tests/tuning/test_tune_on_gpu.py tells the same stories with real times. Run this file in place of `vfunc`.
+says. Where there is a GPU, the same tests also run with real times. Run this file in place of `vfunc`.
 """
 
 import os
@@ -67,7 +67,6 @@ if __name__ == "vfunc_tasks.remote":
 elif __name__ == "__main__":
     from vfunc_tasks.cli import main
 
-    del sys.path[0]
     install()
     if "GFAAS_API_BASE" in os.environ:
         _install_on_workers_too()

@@ -27,7 +27,7 @@ _EXPECTED = {
     "dict_type": "a table",
     "model_type": "a table",
 }
-_MODELS = {"": Manifest, **TABLES}
+_MODELS: dict[str, type[Table]] = {"": Manifest, **TABLES}
 _LOOKALIKES = re.compile("[\u2018\u2019\u201c\u201d\u00a0]")
 
 

@@ -31,7 +31,7 @@ class _Winner(Table):
 
 class _Tuned(Table):
     format: int = Field(ge=1, le=FORMAT)
-    winners: list[_Winner] = []
+    winners: list[_Winner] = Field([])
 
 
 def same_place(one: Winner, other: Winner) -> bool:

@@ -3,13 +3,11 @@
 from functools import partial
 from typing import NamedTuple, cast
 
-from ..cache.store import canonical, key_of
 from ..manifest import Place, Problem
 from ..manifest.expressions import expression
 from ..manifest.model import Dep as DepTable
 from ..manifest.model import Harness as HarnessTable
 from ..manifest.model import Manifest, Profile
-from ..model.digests import digest_of
 from ..model.expressions import evaluate
 from ..model.plan import (
     Case,
@@ -20,12 +18,10 @@ from ..model.plan import (
     Plan,
     ProfileSpec,
     Target,
-    Tunable,
     Values,
     Variant,
 )
 from ..model.step import Step
-from ..model.winners import Won
 from . import arguments, frameworks, harnesses, rubric, sources, sweeps
 from .context import Context, Tree
 from .kinds import module, plan_artifact
@@ -288,28 +284,27 @@ class _TargetPlanner:
 
     def _tuned_variants(self, kernel: "_Kernel", listed: bool) -> list[Variant]:
         """One that stands for the whole space, and those that the command or the manifest names."""
-        tuning, tuned, trial = self.context.tuning, kernel.tuned, self.context.tuning.trial
-        points, defaults = [], []
-        if trial and trial.kernel == kernel.name:
-            points = [point for point in map(kernel.sweep.point_of, trial.choices) if point is not None]
-        elif tuning.every_winner:
-            defaults = sorted(tuned.default(case["values"]) for case in self.cases)
-            points = [*defaults, *(point for _, point in tuned.winners)]
-        elif listed:
-            points = tuned.sampled(*tuning.sample) if tuning.sample else tuned.named(tuning.selectors)
+        tuning, tuned = self.context.tuning, kernel.tuned
+        defaults = sorted(tuned.default(case["values"]) for case in self.cases if tuning.every_winner)
+        points = list(dict.fromkeys([*defaults, *(tuned.wanted() if listed else ())]))
         variants = self._at_points(kernel, points, listed)
-        for point, variant in zip(dict.fromkeys(points), variants, strict=True) if defaults else ():
-            won = [Won(gpu=each["gpu"], case=each["case"]) for each, at in tuned.winners if at == point]
-            variant |= {"won": won, "default": point in defaults}
+        for point, variant in zip(points, variants, strict=True) if tuning.every_winner else ():
+            variant |= {"won": tuned.wins_of(point), "default": point in defaults}
         companions = [point for point in tuned.named([self.baseline, self.reference]) if point not in points]
         variants += self._at_points(kernel, companions, listed=False)
-        if trial and kernel.name != self.reference:
+        if tuning.trial and kernel.name != self.reference:
             return variants
-        return [self._whole_space(kernel, listed and not (trial or defaults or tuning.sample)), *variants]
+        replaced = tuning.trial or tuning.every_winner or tuning.sample
+        return [self._whole_space(kernel, listed and not replaced), *variants]
 
     def _whole_space(self, kernel: "_Kernel", listed: bool) -> Variant:
         variant = self._empty_variant(kernel, {}, listed, swept=True)
-        variant["tunable"] = self._tunable(kernel)
+        variant["tunable"] = kernel.tuned.tunable(
+            kernel.found.table,
+            kernel.part,
+            self.driver,
+            [*(layer.settings for layer in self.layers), *self.manifest.deps.values()],
+        )
         for case in self.cases:
             winner, point = kernel.tuned.used_in(case["values"])
             job = self._job(variant, kernel, point, case)
@@ -319,31 +314,6 @@ class _TargetPlanner:
                 job["tuned_code"] = winner.get("code", "")
             variant["jobs"].append(job)
         return variant
-
-    def _tunable(self, kernel: "_Kernel") -> Tunable:
-        """The swept lists are left out of both digests, since a longer list makes no time untrue."""
-        table, part, manifest = kernel.found.table, kernel.part, self.manifest
-        entry = table.entry or (self.declared_table and self.declared_table.entry)
-        called = [
-            entry,
-            table.setup,
-            table.grid,
-            table.block,
-            table.shared_bytes,
-            table.cluster,
-            table.compiler,
-        ]
-        fixed = {name: setting.value for name, setting in kernel.sweep.fixed.items()}
-        tables = [*(layer.settings for layer in self.layers), table, part.framework, *manifest.deps.values()]
-        ignored = {"defines", "params", "where", "tune", "kernels", "baseline", "bench", "profiles"}
-        return Tunable(
-            used=table.tune,
-            settings=digest_of(canonical([called, part.settings.flags, fixed, sorted(kernel.sweep.names)])),
-            tables=key_of([each.model_dump(exclude=ignored) for each in tables]),
-            driver=self.driver.files if self.driver else [],
-            files=[*kernel.found.files, *(path for path in part.settings.preinclude if "${" not in path)],
-            folders=part.folders,
-        )
 
     def _at_points(
         self, kernel: "_Kernel", points: list[Point], listed: bool, swept: bool = True

@@ -90,7 +90,8 @@ class Space:
                 yield tuple(point)
                 return
             state, found = (depth, *[point[axis] for axis in self._open[depth]]), False
-            for point[depth] in order(box[depth]) if state not in dead else ():
+            for index in order(box[depth]) if state not in dead else ():
+                point[depth] = index
                 for whole in descend(box, depth + 1, dead):
                     found = True
                     yield whole

@@ -5,14 +5,29 @@ import random
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from ..cache.store import canonical, key_of
+from ..manifest.model import Kernel, Table
 from ..model import winners
-from ..model.plan import Values
-from ..model.winners import Winner
+from ..model.digests import digest_of
+from ..model.plan import Tunable, Values
+from ..model.winners import Winner, Won
 from .context import Tuning
+from .kinds.build import Part
 from .selectors import split_variant
 from .space import Point, Space, TooManyTries
 from .sweeps import MAX_VARIANTS, Setting, Sweep, first
 
+_HOW_IT_IS_CALLED = {"entry", "setup", "grid", "block", "shared_bytes", "cluster", "compiler"}
+_NO_VERDICT = {
+    "defines",
+    "params",
+    "where",
+    "tune",
+    "kernels",
+    "baseline",
+    "bench",
+    "profiles",
+}  # keys that change none
 _REPEATED_DRAWS = 200  # in a row, after which a sample has all that it will get
 
 
@@ -56,7 +71,38 @@ class TunedKernel:
         parts = self.parts_named(selectors)
         return [point for part in parts for point in self.sweep.listed(part, MAX_VARIANTS, help)]
 
-    def sampled(self, count: int, seed: int) -> list[Point]:
+    def wanted(self) -> list[Point]:
+        """Those that the request asks for by themselves."""
+        tuning = self._tuning
+        if tuning.trial:
+            choices = tuning.trial.choices if tuning.trial.kernel == self.name else ()
+            return [point for point in map(self.sweep.point_of, choices) if point is not None]
+        if tuning.every_winner:
+            return [point for _, point in self.winners]
+        return self._sampled(*tuning.sample) if tuning.sample else self.named(tuning.selectors)
+
+    def wins_of(self, point: Point) -> list[Won]:
+        return [Won(gpu=winner["gpu"], case=winner["case"]) for winner, at in self.winners if at == point]
+
+    def tunable(self, table: Kernel, part: Part, driver: Part | None, others: list[Table]) -> Tunable:
+        """`others` are the manifest's other tables that apply to the kernel.
+
+        The swept lists are left out of both digests, since a longer list makes no time untrue.
+        """
+        called = table.model_dump(include=_HOW_IT_IS_CALLED, exclude_defaults=True)
+        fixed = {name: setting.value for name, setting in self.sweep.fixed.items()}
+        return Tunable(
+            used=table.tune,
+            settings=digest_of(canonical([called, part.settings.flags, fixed, sorted(self.sweep.names)])),
+            tables=key_of(
+                [each.model_dump(exclude=_NO_VERDICT) for each in (table, part.framework, *others)]
+            ),
+            driver=driver.files if driver else [],
+            files=[*part.files, *(path for path in part.settings.preinclude if "${" not in path)],
+            folders=part.folders,
+        )
+
+    def _sampled(self, count: int, seed: int) -> list[Point]:
         """A larger sample with the same seed contains the smaller, so builds are reused."""
         parts = self.parts_named(self._tuning.selectors) or [self.sweep.space]
         return sorted({point for part in parts for point in _sample(part, min(count, MAX_VARIANTS), seed)})

@@ -67,7 +67,7 @@ class Pool:
         """How many Calls it can run at once."""
         pools = self.dispatcher.capabilities(anew=True).get("gpu_pools", ())
         own = (pool for pool in pools if (pool.get("name") or pool.get("gpu_type")) == self.name)
-        return max(1, int(next(own, {}).get("connected_workers") or 1))
+        return max((int(pool.get("connected_workers") or 1) for pool in own), default=1)
 
     @property
     def worker(self) -> tuple[Identity, float]:

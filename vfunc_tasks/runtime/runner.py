@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..model import trace
 from ..model.gpu import Gpu
+from ..model.plan import Values
 from . import python_kernel
 from .arena import Arena, GpuArena, HostArena
 from .cpu import EmulatedDevice, HostDevice

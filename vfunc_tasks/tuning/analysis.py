@@ -8,13 +8,14 @@ import numpy as np
 
 from ..plan.space import Point
 from .journal import Journal
-from .surrogate import Array, Features, Kernel, Rows
+from .surrogate import MOST_FITTED, Array, Features, Kernel, Rows
 
-_FEWEST_TIMES, _FITTED, _OBSERVED = 16, 96, 160
+_FEWEST_TIMES, _OBSERVED = 16, 160
 _REFIT_GROWTH = 1.5
-# A variant is pruned if it would take this many times the best time, even this many deviations below the mean.
-_SLOWER, _DEVIATIONS = 1.15, 2.5
-_RESOURCE_WEIGHT = 0.3
+# A variant is pruned if, even this many deviations below its predicted time, it would take this many times
+# the best one's.
+_DEVIATIONS, _SLOWER = 2.5, 1.15
+_RESOURCE_WEIGHT = 1.0
 
 
 def _observed(journal: Journal, most: int) -> dict[Point, float]:
@@ -26,7 +27,7 @@ def _observed(journal: Journal, most: int) -> dict[Point, float]:
 
 
 def _centred(logs: dict[Point, float]) -> Array:
-    values = np.array(list(logs.values()))
+    values: Array = np.array(list(logs.values()))
     return values - float(values.mean())
 
 
@@ -40,8 +41,8 @@ class Pruner:
 
     def _rows(self, resources: dict[Point, tuple[int, ...]]) -> Rows:
         """Each is scaled so that a gap of 1 is as different as they get: 16 and 255 registers, for one."""
-        figures = np.array([each or (0, 0, 0) for each in resources.values()], np.float32)
-        scaled = np.log1p(figures / np.float32([1, 16, 1024])) / np.float32([2.8, 4, 4])
+        figures = np.array([each or (0, 0, 0) for each in resources.values()])
+        scaled = np.log1p(figures / [1, 16, 1024]) / [2.8, 6, 5.5]
         return np.hstack([self._features.rows(list(resources)), scaled], dtype=np.float32)
 
     def _known(self, most: int) -> tuple[Rows, dict[Point, float]]:
@@ -56,7 +57,7 @@ class Pruner:
         ):
             return {}
         if count >= _REFIT_GROWTH * self._fitted_at:
-            rows, logs = self._known(_FITTED)
+            rows, logs = self._known(MOST_FITTED)
             self._kernel, self._fitted_at = self._kernel.fitted(rows, _centred(logs), self._expected), count
         rows, logs = self._known(_OBSERVED)
         mean, deviation = self._kernel.regress(rows, _centred(logs), self._rows(compiled))
@@ -67,7 +68,7 @@ class Pruner:
 
 def importance(features: Features, journal: Journal, names: Sequence[str]) -> dict[str, float]:
     """Each name's share of how much the predicted time moves, when one value of a timed variant changes."""
-    logs, fitted = _observed(journal, _OBSERVED), _observed(journal, _FITTED)
+    logs, fitted = _observed(journal, _OBSERVED), _observed(journal, MOST_FITTED)
     if len(logs) < 3 or not _centred(logs).any():
         return {}
     kernel = Kernel(features.weights).fitted(features.rows(list(fitted)), _centred(fitted), features.weights)

@@ -80,17 +80,18 @@ class Batches:
 
     def _relay(self, event: Event) -> None:
         """Leave out what every batch would say again."""
-        if isinstance(event, Notice):
-            if event in self._noticed:
-                return
-            self._noticed.add(event)
-        elif isinstance(event, StepStarted | StepMeasured) and event.step["kind"] not in ("compile", "link"):
-            return
-        elif isinstance(event, DeviceChosen) or (
-            isinstance(event, StepFinished) and event.step["status"] == "cached"
-        ):
-            return
-        self._project.emit(event)
+        match event:
+            case Notice():
+                repeated = event in self._noticed
+                self._noticed.add(event)
+            case StepStarted(step) | StepMeasured(step):
+                repeated = step["kind"] not in ("compile", "link")
+            case StepFinished(record):
+                repeated = record["status"] == "cached"
+            case _:
+                repeated = isinstance(event, DeviceChosen)
+        if not repeated:
+            self._project.emit(event)
 
     @contextlib.contextmanager
     def compilers(self) -> Iterator[RunnerPool]:
@@ -125,8 +126,7 @@ class Batches:
                 ran.append(Ran(by_name[kernel.name], run, kernel, execution))
                 if execution.status:
                     step = run.step(kernel, TEST.name if command is TEST else TUNE.name)
-                    reason = execution.reason if execution.status == "cached" else _REASONS[command]
-                    record = step_record(step, execution.status, reason, execution.seconds)
+                    record = step_record(step, execution.status, _REASONS[command], execution.seconds)
                     self._project.emit(StepFinished(record))
 
         gpu = pipeline.carry_out(project, self._site.backend(project), deliver=deliver).gpu

@@ -278,4 +278,7 @@ class _Tuning:
             Outcome,
             {"observed_at": round(time.time(), 3), **outcome, **({"search": summary} if summary else {})},
         )
-        self._reporter.deliver(self._run, [(kernel or self._kernel, Execution(outcome))], last=True)
+        run = self._run._replace(
+            command=TUNE._replace(history=kernel is not None)
+        )  # no variant has this name
+        self._reporter.deliver(run, [(kernel or self._kernel, Execution(outcome))], last=True)

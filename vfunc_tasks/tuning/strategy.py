@@ -10,13 +10,22 @@ import numpy as np
 
 from ..model.plan import Value
 from ..plan.space import Point, TooManyTries
-from .surrogate import Array, Features, K, Kernel, Posterior, expected_gain
+from .surrogate import MOST_FITTED, Features, Kernel, Posterior, expected_gain
 
-K.update(init=8, power=1.0, fail=0.25, centre=0.5, local=0, explore=1.0, warp="speed", grow=1.25)
+_AT_RANDOM = 8  # results that are waited for before the model is asked
+_REFIT_GROWTH, _RENEWAL = (
+    1.25,
+    24,
+)  # in results: when the weights are fitted again, and candidates drawn again
+# A failure counts as a middling variant: the fastest often lie beside those that are too large.
+_FAILURE_QUANTILE = 0.4
 _LISTED, _LISTING_TRIES = 6000, 40_000  # a space that is no larger is considered whole
 _SAMPLED = 1500  # candidates from anywhere in a larger one
 _LEADERS, _MUTANTS = 8, 1500  # and those near its best points
-_MOST_OBSERVED = 320  # in the model, whose cost grows with their square
+_MOST_OBSERVED, _ROOM = (
+    320,
+    96,
+)  # in the model, whose cost grows with their square; and proposals until it is rebuilt
 
 
 class Searchable(Protocol):
@@ -38,7 +47,8 @@ class Strategy:
         self._listed = self._list()
         self._anywhere = self._listed or self._samples(_SAMPLED)
         self._rng.shuffle(self._anywhere)
-        self._candidates: dict[Point, int] = {}
+        self._candidates: list[Point] = []  # the rows of the posterior
+        self._open = np.zeros(0, bool)  # for each of them: it has not been proposed
         self._posterior: Posterior | None = None
         self._leader: Point | None = None
 
@@ -77,33 +87,26 @@ class Strategy:
         return list(itertools.islice(self._proposals(), count))
 
     def _proposals(self) -> Iterator[Point]:
-        while self._told < K["init"] or not self._ranked():
-            if (point := next((p for p in self._anywhere if p not in self._times), None)) is None:
+        while self._told < _AT_RANDOM or not self._ranked():
+            if (point := self._untried()) is None:
                 break
             self.reserve(point)
             yield point
-        while self._ranked():
-            posterior = self._current()
-            scores = self._scores()
-            points = list(self._candidates)
-            mean, scale = posterior.predict([scores.get(points[index]) for index in posterior.taken])
-            best = max(scores.values())
+        while self._ranked() and not self.is_exhausted:
+            posterior, scores = self._current(), self._scores()
             if not self._open.any():
                 return
+            mean, scale = posterior.predict([scores.get(self._candidates[at]) for at in posterior.taken])
             while self._open.any() and not posterior.is_full:
-                gain = expected_gain(mean, posterior.deviation * max(scale, 1e-3) * K["explore"], best)
-                allowed = self._open
-                if K["local"] and len(self._times) % K["local"] == 0:
-                    for leader in self._ranked()[:10]:
-                        near = self._open & ((self._indexes != leader).sum(1) == 1)
-                        if near.any():
-                            allowed = near
-                            break
-                index = int(np.argmax(np.where(allowed, gain, -np.inf)))
-                posterior.take(index)
-                self._open[index], self._times[points[index]] = False, None
-                yield points[index]
-            self._posterior = None
+                gain = expected_gain(mean, posterior.deviation * max(scale, 1e-3), max(scores.values()))
+                posterior.take(index := int(np.argmax(np.where(self._open, gain, -np.inf))))
+                self._open[index], self._times[self._candidates[index]] = False, None
+                yield self._candidates[index]
+
+    def _untried(self) -> Point | None:
+        if not self._listed and all(point in self._times for point in self._anywhere):
+            self._anywhere = self._samples(_SAMPLED)
+        return next((point for point in self._anywhere if point not in self._times), None)
 
     def _ranked(self) -> list[Point]:
         """The points that have a time, from the fastest."""
@@ -111,43 +114,31 @@ class Strategy:
         return sorted(timed, key=timed.__getitem__)
 
     def _scores(self) -> dict[Point, float]:
-        """Speeds, so that the model spends itself on the fast variants, and not on how slow the worst are."""
+        """Speeds, not times, so that the model is spent on the fast variants and not on the slowest."""
         known = {point: time for point, time in self._times.items() if time}
-        times = np.array(list(known.values()))
-        passed = np.isfinite(times)
-        if K["warp"] == "speed":
-            speeds: Array = (times.min() / times) ** K["power"]
-        elif K["warp"] == "log":
-            speeds = -np.log(np.where(passed, times, 1))
-        else:
-            speeds = -np.log((np.argsort(np.argsort(times)) + K["power"]) / len(times))
-        speeds[~passed] = np.quantile(speeds[passed], K["fail"])
-        speeds -= np.quantile(speeds, K["centre"])
-        return dict(zip(known, (speeds / (speeds.std() or 1)).tolist(), strict=True))
+        speeds = 1 / np.array(list(known.values()))
+        speeds[speeds == 0] = np.quantile(speeds[speeds > 0], _FAILURE_QUANTILE)
+        scores = (speeds - np.median(speeds)) / (speeds.std() or 1)
+        return dict(zip(known, scores.tolist(), strict=True))
 
     def _current(self) -> Posterior:
         """The model. It is fitted again as times come in, and in a large space it follows the leader."""
-        ranked, refit = self._ranked(), self._told >= K["grow"] * self._fitted_at
-        moved = not self._listed and (ranked[0] != self._leader or self._told >= self._built_at + 24)
-        if self._posterior and not (refit or moved or self._posterior.is_full or not self._open.any()):
+        ranked, refit = self._ranked(), self._told >= _REFIT_GROWTH * self._fitted_at
+        moved = not self._listed and (ranked[0] != self._leader or self._told >= self._built_at + _RENEWAL)
+        if self._posterior and not (refit or moved or self._posterior.is_full) and self._open.any():
             return self._posterior
         scores = self._scores()
         if refit:
-            some = self._subset(ranked, list(scores), K["most"])
+            some = self._subset(ranked, list(scores), MOST_FITTED)
             known = np.array([scores[point] for point in some])
             self._kernel = self._kernel.fitted(self.features.rows(some), known, self.features.weights)
             self._fitted_at = self._told
         pending = [point for point in self._times if point not in scores]
         taken = [*self._subset(ranked, list(scores), _MOST_OBSERVED), *pending]
-        others = (
-            point
-            for point in self._listed and self._anywhere or self._nearby(ranked)
-            if point not in self._times
-        )
-        self._candidates = {point: index for index, point in enumerate(dict.fromkeys([*taken, *others]))}
+        pool = self._anywhere if self._listed else self._nearby(ranked)
+        self._candidates = [*taken, *dict.fromkeys(point for point in pool if point not in self._times)]
         self._open = np.arange(len(self._candidates)) >= len(taken)
-        self._indexes = np.array(list(self._candidates))
-        self._posterior = Posterior(self._kernel, self.features.rows(list(self._candidates)), len(taken) + 96)
+        self._posterior = Posterior(self._kernel, self.features.rows(self._candidates), len(taken) + _ROOM)
         for index in range(len(taken)):
             self._posterior.take(index)
         self._leader, self._built_at = ranked[0], self._told

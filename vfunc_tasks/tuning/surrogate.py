@@ -1,7 +1,7 @@
 """A Gaussian process that predicts how good a variant is from those that were timed.
 
-A variant is a row of features. Two rows differ in a feature by the gap between their values, up to 1. Their
-correlation is `exp(-sum(weight * gap))`, and the weights are fitted to the data.
+A variant is a row of features. Two rows differ in a feature by a gap: the square of their difference, up to 1.
+Their correlation is `exp(-sum(weight * gap))`, and the weights are fitted to the data.
 """
 
 import math
@@ -17,7 +17,11 @@ from ..plan.space import Point
 Array = NDArray[np.float64]
 Rows = NDArray[np.float32]
 
-K = dict(w_cat=0.1, w_ord=0.4, w_pow=0.1, w_two=0.25, spread=1.0, steps=15, most=96, noise=0.01, pair=0)
+# The weights that are expected before any time is known. Fitting draws each towards its own.
+_KIND_WEIGHT, _ORDER_WEIGHT, _POWER_WEIGHT, _UNORDERED_WEIGHT = 0.1, 1.0, 0.1, 0.25
+_NOISE, _LEAST_NOISE = 0.01, 0.001
+_FITTING_STEPS = 15
+MOST_FITTED = 96  # rows; a step's cost grows with their cube
 
 
 class Features:
@@ -45,22 +49,22 @@ def _columns(values: Sequence[Value | None]) -> list[tuple[list[float], float]]:
     kinds: list[float] = list(range(len(values)))
     numbers = [value for value in values if isinstance(value, int | float)]
     if len(values) < 3 or len(numbers) < len(values):
-        return [(kinds, K["w_two"])] if len(values) > 1 else []
+        return [(kinds, _UNORDERED_WEIGHT)] if len(values) > 1 else []
     logs = [math.asinh(number) for number in numbers]
     span = max(logs) - min(logs) or 1
-    columns = [(kinds, K["w_cat"]), ([(log - min(logs)) / span for log in logs], K["w_ord"])]
+    columns = [(kinds, _KIND_WEIGHT), ([(log - min(logs)) / span for log in logs], _ORDER_WEIGHT)]
     powers = [float(isinstance(number, int) and number.bit_count() <= 1) for number in numbers]
-    return [*columns, (powers, K["w_pow"])] if len(set(powers)) > 1 else columns
+    return [*columns, (powers, _POWER_WEIGHT)] if len(set(powers)) > 1 else columns
 
 
 def _gaps(one: Rows, others: Rows) -> Rows:
-    gaps: Rows = np.abs(others - one)
-    return np.minimum(gaps, 1, out=gaps)
+    gaps: Rows = others - one
+    return np.minimum(np.square(gaps, out=gaps), 1, out=gaps)
 
 
 class Kernel(NamedTuple):
     weights: Array
-    noise: float = 0.01
+    noise: float = _NOISE
 
     def between(self, row: Rows, others: Rows) -> Rows:
         return np.exp(-(_gaps(row, others) @ self.weights.astype(np.float32)))
@@ -70,14 +74,14 @@ class Kernel(NamedTuple):
         inverse = np.linalg.inv(self.between(rows[:, None], rows) + self.noise * np.eye(len(rows)))
         covariance, alpha = self.between(wanted[:, None], rows), inverse @ scores
         unexplained = np.maximum(1 + self.noise - ((covariance @ inverse) * covariance).sum(1), 0)
-        return covariance @ alpha, np.sqrt(unexplained * (scores @ alpha) / len(rows))
+        return np.asarray(covariance @ alpha, float), np.sqrt(unexplained * (scores @ alpha) / len(rows))
 
     def fitted(self, rows: Rows, scores: Array, expected: Array) -> "Kernel":
         """Some steps from these weights towards the most probable, given that they are near `expected`."""
         gaps = _gaps(rows[:, None], rows).reshape(len(rows) ** 2, -1)
-        prior = np.log([*expected, K["noise"]])
+        prior = np.log([*expected, _NOISE])
         logs, momentum, scale = np.log([*self.weights, self.noise]), 0 * prior, 0 * prior
-        for step in range(1, K["steps"] + 1):
+        for step in range(1, _FITTING_STEPS + 1):
             weights, noise = np.exp(logs[:-1]), math.exp(logs[-1])
             correlation = np.exp(-(gaps @ weights.astype(np.float32))).reshape(len(rows), -1)
             inverse = np.linalg.inv(correlation + noise * np.eye(len(rows)))
@@ -85,10 +89,10 @@ class Kernel(NamedTuple):
             # The gradient of the log likelihood, with the process's variance at its best value.
             slope = (np.outer(alpha, alpha) * len(rows) / max(scores @ alpha, 1e-9) - inverse) / 2
             by_weight = -((slope * correlation).astype(np.float32).ravel() @ gaps) * weights
-            gradient = np.append(by_weight, np.trace(slope) * noise) - (logs - prior) / K["spread"] ** 2
+            gradient = np.append(by_weight, np.trace(slope) * noise) - (logs - prior)
             momentum, scale = 0.6 * momentum + 0.4 * gradient, 0.9 * scale + 0.1 * gradient**2  # Adam
             logs += 0.2 * momentum / (1 - 0.6**step) / (np.sqrt(scale / (1 - 0.9**step)) + 0.1)
-            logs[-1] = max(logs[-1], math.log(1e-3))
+            logs[-1] = max(logs[-1], math.log(_LEAST_NOISE))
         return Kernel(np.exp(logs[:-1]), math.exp(logs[-1]))
 
 

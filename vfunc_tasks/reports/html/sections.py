@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...model.results import Observation, Profile
 from ..tables import by_method, case_of, grouped, is_bench, is_timed, latest, time_unit
-from . import plot, rate_charts, time_charts
+from . import plot, rate_charts, search_charts, time_charts
 from .plot import Chart
 
 
@@ -91,6 +91,7 @@ def _section(target: str, device: str, rows: list[Observation], colours: dict[st
     charts = [*rate_charts.over_size(current, colours), *rate_charts.rooflines(current, colours)]
     for label, case in cases.items():
         charts += [*time_charts.distributions(case, colours), *time_charts.histories(past[label], colours)]
+        charts += search_charts.searches(past[label], colours)
     profiles = _profiles(rows)
     return Section(
         target=target,
