@@ -1,9 +1,11 @@
 """Carries out a request to tune: a search for each selected kernel and bench case, and a result for each."""
 
+import contextlib
 import math
+import sys
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, cast
 
 from threadpoolctl import threadpool_limits
@@ -40,6 +42,7 @@ from .search import Goal, Observer, Search
 from .strategy import Strategy
 
 DEFAULT_SECONDS = 60  # for each search
+_SWITCH_SECONDS = 0.0005
 _MOST_STARTS = 8  # winners of other cases and GPUs
 
 
@@ -61,7 +64,7 @@ def carry_out(
     subjects = _subjects(project, plan, targets)
     planned = Planned(plan, machine, pipeline.gpu_for(request, backend, machine))
     backend.prepare([])
-    with threadpool_limits(1, "blas"):  # more threads would only wait for the cores that the compilers hold
+    with _sharing_the_cores():
         for done, subject in enumerate(subjects):
             seconds, variants = request.budget
             if seconds:
@@ -71,6 +74,21 @@ def carry_out(
             with planning.open_space(project, machine, subject.target_name, subject.variant["base"]) as tuned:
                 _Tuning(project, site, backend, planned, subject, tuned).run(seconds, variants)
     return planned
+
+
+@contextlib.contextmanager
+def _sharing_the_cores() -> Iterator[None]:
+    """The compilers hold every core, so more threads for numpy would only wait for each other.
+
+    The thread that drives the GPU needs Python's lock after each launch, and must not wait long for it.
+    """
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def _subjects(project: ProjectState, plan: Plan, targets: Collection[str] | None) -> list[_Subject]:
@@ -113,7 +131,7 @@ class _Tuning:
         self._batches = Batches(project, site, tuned, self._gpu)
         self._journal = Journal(project.store, self._journal_key(planned), tuned.sweep, project.request.fresh)
         self._space = tuned.space_for(self._case["values"], self._selected_space())
-        self._wrote, self._extent = False, ""
+        self._extent = ""
 
     def _inputs(self) -> list[str]:
         """The project's files on which the variants' verdicts and times depend, as far as a scan can tell."""
@@ -158,7 +176,7 @@ class _Tuning:
 
     def run(self, seconds: float | None, variants: int | None) -> None:
         project, sweep, journal = self._project, self._tuned.sweep, self._journal
-        budget = f"for {seconds:,.0f} s" if seconds is not None else f"up to {variants:,} of them"
+        budget = f"for {seconds:,.0f} s" if seconds is not None else f"trying up to {variants:,}"
         earlier = f", after {len(journal.entries):,} tried earlier" if journal.entries else ""
         self._extent = f"{self._space.size:,} combinations, {budget}{earlier}"
         if project.request.explain:
@@ -225,7 +243,7 @@ class _Tuning:
             time_us=counted_us(ran.execution.outcome),
             code=self._code,
         )
-        self._wrote |= tuned_file.keep(self._project, winner)
+        tuned_file.keep(self._project, winner)
 
     def _summary(self, strategy: Strategy) -> Summary:
         entries = {point: entry for point, entry in self._journal.entries.items() if point in self._space}
@@ -267,9 +285,7 @@ class _Tuning:
             outcome["notes"] = [*outcome.get("notes", ()), note]
         kernel = winner.kernel._replace(variant=winner.kernel.variant | {"swept": False})
         self._deliver(outcome, summary, kernel)
-        self._project.note(
-            f"{self._project.label(FILE)} {'has the new' if self._wrote else 'already had this'} winner"
-        )
+        self._project.note(f"the winner is kept in {self._project.label(FILE)}")
 
     def _deliver(
         self, outcome: Outcome, summary: Summary | None = None, kernel: KernelCase | None = None

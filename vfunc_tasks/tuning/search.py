@@ -160,6 +160,8 @@ class Search:
     def _next_batch(self) -> list[Point]:
         if not self._local:
             return self._propose(self._width(_REMOTE_BATCH * self._lanes) // self._lanes or 1)
+        if not self._ready:
+            return []
         # Until there is a time to compare with, a hanging variant is given the whole timeout.
         size = _LOCAL_BATCH if math.isfinite(self._journal.best_us) else 1
         batch, self._ready = self._ready[:size], self._ready[size:]
@@ -175,7 +177,7 @@ class Search:
                 self._record(point, Entry("pruned", hopeless[point], code, new[point]))
             else:
                 points.append(point)
-        return points or (self._next_batch() if self._ready else [])
+        return points or self._next_batch()
 
     def _screen(self, gpus: ThreadPoolExecutor, points: list[Point]) -> None:
         def take(batch: list[Ran]) -> None:

@@ -33,6 +33,8 @@ def show_search(terminal: Terminal, result: Result) -> None:
     fates = ", ".join(f"{n:,} {text}" for fate, text in _FATES.items() if (n := search["counts"].get(fate)))
     terminal.status("tried", f"{tried:,} {plural(tried, 'variant')}, {extent}: {fates}", "cyan")
     for failure in search["failures"]:
+        if failure["cause"] == "too_large" and result["status"] == "passed":
+            continue
         text = f"{failure['kernel']}: {failure['message'].splitlines()[0]}"
         terminal.status("such as", f"{text} ({_FATES[failure['cause']]})", "yellow")
     shares = sorted(search["importance"].items(), key=lambda pair: -pair[1])

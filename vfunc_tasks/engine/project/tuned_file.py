@@ -51,8 +51,8 @@ def _locked(folder: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def keep(project: ProjectState, winner: Winner) -> bool:
-    """Put a winner in the file as it is now, which another search may have changed. Whether that changed it.
+def keep(project: ProjectState, winner: Winner) -> None:
+    """Put a winner in the file as it is now, which another search may have changed.
 
     If the same variant won with the same code before, its old time stays, so that git shows no change.
     """
@@ -62,14 +62,13 @@ def keep(project: ProjectState, winner: Winner) -> bool:
         winners = read(project, Files(project.root))
         at = next((i for i, old in enumerate(winners) if tuned.same_place(old, winner)), len(winners))
         if [old | {"time_us": 0} for old in winners[at : at + 1]] == [winner | {"time_us": 0}]:
-            return False
+            return
         winners[at : at + 1] = [winner]
         project.files.forget(FILE)  # or `--watch` would take the write for an edit
         try:
             write_through(project.files.absolute(FILE), tuned.text(winners).encode())
         except OSError as error:
             raise VfuncError(f"{project.label(FILE)} cannot be written: {error.strerror}") from None
-    return True
 
 
 def sources_of(files: Files, tunable: Tunable) -> list[str]:
