@@ -390,6 +390,42 @@ def test_python_programs_are_listed_and_never_imported(project):
     project.ok("check")
 
 
+def test_each_function_of_a_torch_extension_gets_a_tensor_harness(project):
+    torch = "#include <torch/extension.h>\n"
+    files = {
+        "blur/binding.cpp": torch + "at::Tensor blur(const at::Tensor& image, int radius);\n"
+        'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &blur, "text"); }',
+        "blur/kernel.cu": torch
+        + KERNEL
+        + "at::Tensor blur(const at::Tensor& image, int radius) { return image; }",
+        "ops/ops.cpp": torch + 'TORCH_LIBRARY(ops, m) { m.def("axpy(Tensor(a!) y, float lambda) -> ()"); }',
+        "ops/cuda/ops.cu": torch + KERNEL + "TORCH_LIBRARY_IMPL(ops, CUDA, m) {}",
+        "bare.cu": torch + KERNEL + "void bare(torch::Tensor x, bool wide) {}",
+        "inline.py": "from torch.utils.cpp_extension import load_inline\n"
+        "ext = load_inline('e', 'torch::Tensor square(torch::Tensor m);', functions=['square'])",
+        "reference.py": "# mine",
+    }
+    manifest = init(project, files).manifest
+    assert sources(manifest) == [
+        ["bare.cu"],
+        ["blur/binding.cpp", "blur/kernel.cu"],
+        ["inline.py"],
+        ["ops/ops.cpp", "ops/cuda/ops.cu"],
+    ]
+    assert {each["entry"] for each in manifest["harnesses"].values()} == {
+        "forward",
+        "axpy",
+        "bare",
+        "ext.square",
+    }
+    text = (project.root / "reference1.py").read_text()
+    compile(text, "reference1.py", "exec")
+    for line in ("def forward(image, radius)", "def axpy(y, lambda_)", "def square(m)", "device), False]"):
+        assert line in text
+    assert (project.root / "reference.py").read_text() == "# mine"
+    assert len(project.ok("check").document["targets"]) == 4
+
+
 def test_too_many_sources_stop_it_with_the_limit_stated(project, monkeypatch):
     monkeypatch.setattr(starter.survey, "MOST_SOURCES", 2)
     for name in "abc":

@@ -84,6 +84,9 @@ class Checker:
     def unload(self) -> None:
         """Set the case up again before the next kernel, which frees the scratch buffers so far."""
         self._runner = self._shared = None
+        self.close()
+
+    def close(self) -> None:
         self._executor.end_runners_set_aside()
 
     def erase(self, candidate: Candidate) -> None:

@@ -11,8 +11,9 @@ from ...measure.cases import CaseError, CaseOrder, PreparedCase
 from ...measure.declared import CONTEXT_BYTES, Checker, layout_for
 from ...measure.declared_timing import TimedLaunches
 from ...measure.executor import Executor
-from ...measure.measurement import Measurement
-from ...model.plan import function_files
+from ...measure.measurement import Candidate, Measurement
+from ...model.plan import ExtensionOrder, function_files
+from ...runtime.messages import BuiltExtension
 from ..actions import CaseRun
 from ..builds.steps import Builds
 from . import timing_support, tools
@@ -90,16 +91,22 @@ class DeclaredCases:
         executor.expect_kernels(slow_imports(run, staged.due))
         support = timing_support.stage(self._builds, self._pool.folder) if gpu else None
         assert run.command.tool
-        extensions, timeout = (
-            Extensions(self._builds, run, self._pool.folder),
-            tools.timeout(self._context, run),
-        )
-        checker = Checker(executor, support, case, timeout, run.command.tool, extensions.build)
+        extensions, held = Extensions(self._builds, run, self._pool.folder), contextlib.ExitStack()
+        hold_gpu = partial(executor.hold_gpu, alone=run.command.gpu == "exclusive")
+
+        def build(candidate: Candidate, order: ExtensionOrder) -> BuiltExtension:
+            """Others may have the GPU meanwhile. Nothing is being timed, since all are checked first."""
+            held.close()
+            built = extensions.build(candidate, order)
+            held.enter_context(hold_gpu())
+            return built
+
+        checker = Checker(executor, support, case, tools.timeout(self._context, run), run.command.tool, build)
         measured = self._timed(staged, checker) if run.timing else self._checked(run, staged, checker, case)
         # A `check` may read more files. Until those are recorded, the next request cannot trust the cases.
         self._pool.case_reads = None
-        with executor.hold_gpu(alone=run.command.gpu == "exclusive"), contextlib.ExitStack() as at_end:
-            at_end.callback(executor.end_runners_set_aside)
+        with held, contextlib.closing(checker):
+            held.enter_context(hold_gpu())
             truth = self._run_reference(run, staged, checker)
             if reference and truth["status"] != "passed":
                 why = f"the reference kernel `{reference.name}` failed: {truth['message']}"

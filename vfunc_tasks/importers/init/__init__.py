@@ -46,13 +46,16 @@ def _for_sources(survey: Survey) -> tuple[dict[str, bytes], list[str]]:
     exists = path in survey.own
     if exists:
         survey.own.remove(path)
-    draft = Draft(survey, path)
+    references = (f"reference{number or ''}.py" for number in itertools.count())
+    reference = next(each for each in references if not os.path.lexists(survey.absolute(each)))
+    draft = Draft(survey, path, reference)
     if not draft.text:
         raise VfuncError(
             "; ".join([f"found no program and no kernel in {survey.root}", *survey.notes()]),
             "in an empty folder, `vfunc init` makes a lab to start from",
         )
     files = {path: stub} if draft.uses_placeholder and not exists else {}
+    files |= {reference: draft.reference.encode()} if draft.uses_reference else {}
     step = "`vfunc build`, then `vfunc test`" if draft.runs else "`vfunc build`"
     return files | {NAME: draft.text.encode()}, [*survey.notes(), *draft.notes, f"next: {step}"]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from ...cache.files import is_glob
-from . import scripts, settings, skeletons
+from . import extensions, scripts, settings, skeletons
 from .linking import Linker, Program
 from .survey import Survey, folder_of, short_list, stem, valid_in_manifest
 from .toml_writer import Table, Toml, UniqueNames, one_or_list
@@ -45,16 +45,17 @@ def _hoist(tables: list[dict[str, Toml]]) -> dict[str, Toml]:
 
 
 class Draft:
-    """`text` is empty if there is nothing to build or run. `placeholder` is a free path for that file."""
+    """`text` is empty if there is nothing to build or run. `placeholder` and `reference` are free paths."""
 
-    def __init__(self, survey: Survey, placeholder: str) -> None:
+    def __init__(self, survey: Survey, placeholder: str, reference: str) -> None:
         self._survey, self._index, self._names = survey, SourceIndex(survey), UniqueNames()
         self._linker = Linker(self._index)
         self._tables: list[Table] = []
         self._targets: list[_Target] = []
         self._need_arguments: list[str] = []
         programs, python = self._linker.programs(), scripts.find(survey)
-        uncalled = self._linker.uncalled(programs)
+        exports = extensions.find(self._index, python.loading)
+        uncalled = self._linker.uncalled(programs, Linker(self._index, torch=True).extensions())
         for program in programs:
             if program.kernels:
                 self._add_driver(program)
@@ -65,17 +66,26 @@ class Draft:
         self.uses_placeholder = bool(uncalled) and not programs
         if self.uses_placeholder:
             self._add_placeholder(placeholder, uncalled)
+        own = [self._extension_settings(each.files) for each in exports]
+        self._extension_tables, self.reference = extensions.tables(exports, own, reference, self._names)
+        if exports:
+            self.notes.append(f"write the right answers of the torch extensions in `{reference}`")
+        self.uses_reference = bool(exports)
         uncalled_python = [[launcher.path] for launcher in python.uncalled]
-        if uncalled_python and not self._targets:
+        if uncalled_python and not (self._targets or exports):
             table = self._add_target(["imports"], ".", uncalled_python, {})
             table.comments["heading"] = "shows only that these load; remove it once they have a harness"
         guesses = [skeletons.for_source(f, self._index.unit(f[0]), self._settings(f)) for f in uncalled]
         guessed = [*filter(None, guesses), *map(skeletons.for_python, python.uncalled)]
-        self.text = self._text(skeletons.tables(guessed, self._names)) if self._targets else ""
+        self.text = self._text(skeletons.tables(guessed, self._names)) if self._targets or exports else ""
         self._add_notes(programs, [files[0] for files in uncalled + uncalled_python], bool(guessed))
 
     def _settings(self, files: list[str]) -> dict[str, Toml]:
         return {} if files[0].endswith(".py") else settings.infer(files, self._index, self._linker)
+
+    def _extension_settings(self, files: list[str]) -> dict[str, Toml]:
+        """A Makefile beside an extension is for something else, since torch builds those."""
+        return {key: value for key, value in self._settings(files).items() if key in ("include", "flags")}
 
     def _relative(self, paths: list[str], base: str) -> list[str]:
         return [posixpath.relpath(self._survey.absolute(path), self._survey.absolute(base)) for path in paths]
@@ -195,7 +205,7 @@ class Draft:
                 shared["include"] = self._relative(include, folder)
             table.values |= shared
         tables = [Table("project", "", project, rdc=_RDC), *self._tables] if project else self._tables
-        blocks = [_HEAD, *("\n".join(table.lines()) for table in tables)]
+        blocks = [_HEAD, *("\n".join(table.lines()) for table in (*tables, *self._extension_tables))]
         if skeleton:
             blocks += [_SKELETON, *("\n".join(f"# {line}" for line in table.lines()) for table in skeleton)]
         return "\n\n".join(blocks) + "\n"

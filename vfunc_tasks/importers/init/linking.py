@@ -1,6 +1,7 @@
 """Works out which sources make a program, and which are alternatives behind one driver."""
 
 import posixpath
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -9,7 +10,9 @@ from .outline import Symbol
 from .survey import folder_of, shared_depth, short_list, stem
 from .translation_units import SourceIndex, TranslationUnit
 
-_EXTENSION_HEADERS = ("torch/", "ATen/", "c10/", "pybind11/", "nanobind/", "Python.h")
+_TORCH_HEADERS, _PYTHON_HEADERS = ("torch/", "ATen/", "c10/"), ("pybind11/", "nanobind/", "Python.h")
+_BINDING = re.compile(r"\bPYBIND11_MODULE\b|TORCH_LIBRARY(_FRAGMENT|_EXPAND)?\s*\(")
+_OPERATORS = re.compile(r"TORCH_LIBRARY\w*\s*\(\s*(\w+)")
 
 
 class Program(NamedTuple):
@@ -17,15 +20,20 @@ class Program(NamedTuple):
     kernels: list[list[str]]  # if there are any, it is a driver, which is linked with each in turn
 
 
+def _uses_torch(unit: TranslationUnit) -> bool:
+    return not unit.has_main and any(name.startswith(_TORCH_HEADERS) for name in unit.outside)
+
+
 class Linker:
-    def __init__(self, index: SourceIndex) -> None:
+    def __init__(self, index: SourceIndex, torch: bool = False) -> None:
+        """Sources that include torch are parts of extensions, and are linked only if `torch` is set."""
         self._index, self._unit, self._survey = index, index.unit, index.survey
         self.notes: list[str] = []
         units = [self._unit(path) for path in self._survey.own if path.endswith(COMPILED)]
         self._included = {file for unit in units for file in unit.files[1:]}
         # A file that another includes in order to get its main() is not a program by itself.
         shared_mains = {file for unit in units if not unit.own.has_main for file in unit.files[1:]}
-        usable = [unit for unit in units if not self._is_extension(unit)]
+        usable = [unit for unit in units if (torch if _uses_torch(unit) else not self._is_extension(unit))]
         self._mains = [unit.path for unit in usable if unit.has_main and unit.path not in shared_mains]
         self._program_folders = {folder_of(path) for path in self._mains}
         linkable = [unit.path for unit in usable if not unit.has_main or unit.own.main_macro]
@@ -39,7 +47,7 @@ class Linker:
                     self._definitions[symbol.short_name].append((path, symbol))
 
     def _is_extension(self, unit: TranslationUnit) -> bool:
-        found = not unit.has_main and any(name.startswith(_EXTENSION_HEADERS) for name in unit.outside)
+        found = not unit.has_main and any(name.startswith(_PYTHON_HEADERS) for name in unit.outside)
         if found:
             self._survey.leave_out(unit.path, "a Python extension is built by its own script")
         return found
@@ -53,9 +61,23 @@ class Linker:
             found.append(program)
         return found
 
-    def uncalled(self, programs: list[Program]) -> list[list[str]]:
-        """The kernels that are in no program, each with the sources that it needs."""
+    def extensions(self) -> list[list[str]]:
+        """The sources of each torch extension. The first has its binding, if it has one."""
+        paths = [path for path in self._parts if _uses_torch(self._unit(path))]
+        spaces = {path: set(_OPERATORS.findall(self._unit(path).own.code)) for path in paths}
+        found: list[list[str]] = []
+        for path in sorted(paths, key=lambda path: not _BINDING.search(self._unit(path).own.code)):
+            if not any(path in files for files in found):
+                # Another file may implement its operators, without either naming a function of the other.
+                sharing = [other for other in paths if other != path and spaces[path] & spaces[other]]
+                near = [other for other in sharing if other.startswith(posixpath.dirname(path))]
+                found.append(self._complete([path, *near]))
+        return found
+
+    def uncalled(self, programs: list[Program], extensions: list[list[str]]) -> list[list[str]]:
+        """The kernels that are in no program or extension, each with the sources that it needs."""
         linked = {file for each in programs for files in (each.files, *each.kernels) for file in files}
+        linked |= {file for files in extensions for path in files for file in self._unit(path).files}
         rest = [path for path in self._parts if path not in linked]
         headers = [path for path in self._survey.own if path.endswith(HEADERS) and path not in self._included]
         rest += [path for path in headers if "__global__" in self._index.outline(path).code]

@@ -8,6 +8,7 @@ import warnings
 from typing import NamedTuple
 
 from ...plan import scan
+from . import extensions
 from .survey import Survey, short_list
 
 _FRAMEWORKS = {"triton", "cutlass", "quack", "torch", "cupy", "numba"}
@@ -26,6 +27,7 @@ class Launcher(NamedTuple):
 class Scripts(NamedTuple):
     programs: list[str]
     uncalled: list[Launcher]  # in files that have kernels, but nothing to call them
+    loading: list[extensions.Export]  # in files that load a torch extension
     notes: list[str]
 
 
@@ -34,7 +36,7 @@ def find(survey: Survey) -> Scripts:
     paths = [path for path in survey.own if path.endswith(".py") and posixpath.basename(path) not in _TOOLING]
     reached = {path: scan.reach([path], ["."], read) for path in paths}
     imported = {file for files, _ in reached.values() for file in files[1:]}
-    found = Scripts([], [], [])
+    found = Scripts([], [], [], [])
     for path, (files, outside) in reached.items():
         # With a folder called `triton`, the scan takes that package for local, so all imports are checked.
         names = [*outside, *(name for file in files for name in scan.mentions(file, read(file) or b""))]
@@ -42,7 +44,7 @@ def find(survey: Survey) -> Scripts:
             continue
         try:
             with warnings.catch_warnings(action="ignore"):
-                body = ast.parse(read(path) or b"").body
+                body = ast.parse(text := read(path) or b"").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             survey.leave_out(path, "not valid Python")
             continue
@@ -51,6 +53,9 @@ def find(survey: Survey) -> Scripts:
         needed = _required_parameters(functions["run"]) if "run" in functions else []
         helper = path in imported
         runnable = "run" in functions and not (helper and needed)
+        loads = any(name.startswith("torch.utils.cpp_extension") for name in scan.mentions(path, text))
+        exports = extensions.in_python(path, body, text.decode(errors="replace")) if loads else []
+        found.loading.extend(exports)
         if guarded or runnable or (not helper and any(map(_is_script_code, body))):
             found.programs.append(path)
             if needed:
@@ -58,7 +63,7 @@ def find(survey: Survey) -> Scripts:
                 found.notes.append(f"run() in `{path}` needs {listed}: give its target `test` cases")
         elif not helper and (launcher := _launcher(list(functions.values()))):
             found.uncalled.append(Launcher(path, launcher.name, _required_parameters(launcher)))
-        elif not helper:
+        elif not (helper or exports):
             survey.leave_out(path, "neither run() nor script code was found")
     return found
 
