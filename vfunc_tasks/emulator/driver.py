@@ -23,7 +23,7 @@ NEEDS_GPU = 77
 # Protected visibility keeps a user's global from being displaced by the C library's of the same name.
 _CODE_FLAGS = (
     *("-O2", "-g1", "-fPIC", "-pthread", "-fvisibility-inlines-hidden", "-fvisibility=protected"),
-    *("-fno-strict-aliasing", "-fwrapv", "-fno-math-errno", "-fno-optimize-sibling-calls"),
+    *("-fno-strict-aliasing", "-fno-math-errno", "-fno-optimize-sibling-calls"),
     *("-fsanitize=alignment", "-Wno-attributes", "-Wno-narrowing", "-fdiagnostics-color=never"),
 )
 # Each library in a process has its own runtime, so their symbols must not be made unique across the process.
@@ -35,14 +35,20 @@ _CLANG_FLAGS = (
 )
 # ThreadSanitizer's instrumentation calls a hook before each access, and the runtime defines those hooks.
 # The other flags stop the optimizer from dropping accesses or adding any.
-_GCC_SANITIZER = (
+_GCC_HOOKS = (
     *("-fsanitize=thread", "--param=tsan-distinguish-volatile=1"),
     "--param=tsan-instrument-func-entry-exit=0",
     *("-fno-hoist-adjacent-loads", "-fno-tree-loop-im", "-fno-tree-cselim", "-Wno-tsan"),
 )
-_CLANG_SANITIZER = (
+_CLANG_HOOKS = (
     *("-fsanitize=thread", "-mllvm", "-tsan-distinguish-volatile=1"),
     *("-mllvm", "-tsan-instrument-func-entry-exit=0", "-mllvm", "-tsan-instrument-read-before-write=1"),
+)
+# The counter regroups threads into warps by the addresses of their instructions, so the code must stay in the
+# source's order, with one copy of each statement. A hook at each basic block shows where paths meet again.
+_COUNTER_FLAGS = (
+    *("-Og", "-fsanitize-coverage=trace-pc", "-fno-reorder-blocks", "-fno-thread-jumps"),
+    *("-fno-shrink-wrap", "-fno-defer-pop", "-fno-guess-branch-probability", "-w"),
 )
 # What a plain C++ source has without cuda_runtime.h.
 _HOST_ONLY_MACROS = (
@@ -51,6 +57,11 @@ _HOST_ONLY_MACROS = (
 )
 # With these, the linker can drop each unused function, and with it the refusals in it.
 _DROPPABLE = ("-ffunction-sections", "-fdata-sections", "-fvisibility=hidden")
+_PURPOSES = {
+    "sanitize": "check every memory access of a kernel",
+    "count": "count a kernel's accesses and branches; link with the runtime that has VFEMU_COUNTER",
+    "debug": "sanitize, keep all variables, and let a debugger stop in a chosen thread",
+}
 # Lines of the compiler's messages that describe the translation rather than the user's source.
 _NOISE = re.compile(r"^(.*: In lambda function|In file included from <command-line>):\n", re.MULTILINE)
 
@@ -81,7 +92,9 @@ def main(argv: list[str]) -> int:
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cc.py", description=__doc__, allow_abbrev=False)
     parser.add_argument("--cxx", required=True, help="the host C++ compiler")
-    parser.add_argument("--sanitize", action="store_true", help="check every memory access of a kernel")
+    for purpose, help in _PURPOSES.items():
+        parser.add_argument(f"--{purpose}", dest="purpose", action="store_const", const=purpose, help=help)
+    parser.set_defaults(purpose="run")
     parser.add_argument("--host-only", action="store_true", help="the source is plain C++, not CUDA")
     parser.add_argument("--valid-cuda", action="store_true", help="nvcc accepts it, so no error is a mistake")
     parser.add_argument("-arch", type=_arch, default="sm_90", help="what __CUDA_ARCH__ and the device say")
@@ -173,6 +186,8 @@ class _Compilation:
         options, stand_ins = self._options, self._stand_ins
         argv = [options.cxx, "-E", "-dI", f"-std={_standard(options)}", "-pthread"]
         argv += [f"-I{stand_ins.folder}", f"-I{HEADERS}", f"-D__CUDA_ARCH_LIST__={options.arch[0]}"]
+        argv += ["-DVFEMU_INSTRUMENTED"] if options.purpose != "run" else []
+        argv += ["-DVFEMU_COUNTED"] if options.purpose == "count" else []
         argv += [f"-D{define}" for define in options.defines]
         argv += [f"-U{name}" for name in options.undefines]
         argv += [f"-I{folder}" for folder in options.folders]
@@ -203,7 +218,9 @@ class _Compilation:
             cut(tokens, refusals)
             tokens = tokenize(render(tokens), self._not_users)
             found = functions(tokens)
-        translate(tokens, found, self._options.sanitize)
+        # A plain C++ source has no kernel to count, and may lack the declarations that instruments need.
+        is_plain = self._options.host_only and "struct Dropped {" not in text
+        translate(tokens, found, "run" if is_plain else self._options.purpose)
         return tokens, found
 
     def _compile(self, passes: list[str]) -> subprocess.CompletedProcess[str]:
@@ -215,8 +232,7 @@ class _Compilation:
         flags = [f"-std={_standard(options)}", *_CODE_FLAGS, *(_CLANG_FLAGS if is_clang else _GCC_FLAGS)]
         if "struct vfemu_can_poison_locals;" in text:
             flags.append("-ftrivial-auto-var-init=pattern")  # `float sum;` must not start at 0 by luck
-        if options.sanitize:
-            flags += _CLANG_SANITIZER if is_clang else _GCC_SANITIZER
+        flags += _instrument_flags(options, is_clang)
         if declare_calls(tokens):
             flags += _DROPPABLE
         if self._refusals:  # find all the others in one run
@@ -225,6 +241,19 @@ class _Compilation:
         result = _run([options.cxx, *flags, "-o", options.object], render(tokens))
         result.stderr = _NOISE.sub("", result.stderr)
         return result
+
+
+def _instrument_flags(options: argparse.Namespace, is_clang: bool) -> list[str]:
+    """Signed arithmetic wraps around in every build, but only the sanitizer's says so."""
+    hooks = _CLANG_HOOKS if is_clang else _GCC_HOOKS
+    if options.purpose in ("sanitize", "debug"):
+        debugging = ["-O0", "-g"] if options.purpose == "debug" else []
+        return [*hooks, "-fsanitize=signed-integer-overflow", *debugging]
+    if options.purpose == "run" or options.host_only:
+        return ["-fwrapv"]
+    if is_clang:
+        raise NeedsGpuError("counting with clang++; g++ can, so pass --ccbin g++", options.source)
+    return ["-fwrapv", *hooks, *_COUNTER_FLAGS]
 
 
 def _standard(options: argparse.Namespace) -> str:

@@ -30,15 +30,15 @@ def declare_shared(tokens: list[Token], index: int, declared: set[tuple[int, str
     tokens[index].text = "typedef"
     for at in _declared_names(tokens, index + 1, end):
         name, alias = tokens[at].word, f"vfemu_shared_{at}"
-        tokens[at].text = alias
+        tokens[at].text, shape = alias, f"::vfemu::shape_of<{alias}>()"
         if is_dynamic:
             key = (_scope(tokens, index), name)
             if key in declared:
                 continue
             declared.add(key)
-            memory = f"::vfemu::dynamic_shared({quote(name)})"
+            memory = f"::vfemu::dynamic_shared({quote(name)}, {shape})"
         else:
-            memory = f"::vfemu::static_shared({quote(name)}, sizeof({alias}))"
+            memory = f"::vfemu::static_shared({quote(name)}, sizeof({alias}), {shape})"
             tokens[end].text += f' static_assert(sizeof({alias}) <= 49152, "uses too much shared data");'
         tokens[end].text += f" static thread_local {alias}& {name} = *({alias}*){memory};"
 

@@ -1,11 +1,17 @@
 """Turn preprocessed CUDA into C++ that calls the runtime. Every token stays on its own line."""
 
+from typing import Literal
+
+from . import instruments
 from .functions import Function
 from .refusals import Refusal
 from .shared_memory import declare_shared
-from .tokens import SourceError, Token, angle_depth, erase, find, level, one_line
+from .tokens import SourceError, Token, angle_depth, erase, find, level, one_line, quote
 from .variables import declare_variables
 from .volatiles import interleave_volatiles
+
+# What a build is for, besides running. One for debugging is sanitized too.
+Purpose = Literal["run", "sanitize", "count", "debug"]
 
 _SPELLINGS = {
     "__host__": "",
@@ -20,7 +26,7 @@ _HOST_API = frozenset(
     ("cudaMalloc", "cudaFree", "cudaMemcpyAsync", "cudaMemsetAsync", "cudaDeviceSynchronize")
 )
 _REPLACEMENTS = {"printf": "vfemu_printf", "__assert_fail": "vfemu_assert_fail"}
-_SANITIZED = {"memcpy": "__tsan_memcpy", "memset": "__tsan_memset"}
+_INSTRUMENTED = {"memcpy": "__tsan_memcpy", "memset": "__tsan_memset"}
 _LAUNCH_ATTRIBUTES = ("__launch_bounds__", "__maxnreg__")
 _NOT_CALLEES = frozenset(("if", "else", "for", "while", "do", "switch", "return", "constexpr"))
 
@@ -40,17 +46,18 @@ def untranslatable(tokens: list[Token], defined: list[Function]) -> list[Refusal
     return found
 
 
-def translate(tokens: list[Token], found: list[Function], sanitize: bool) -> None:
+def translate(tokens: list[Token], found: list[Function], purpose: Purpose) -> None:
     """Edit `tokens` in place. `found` are the functions among them."""
     uses_volatile = any(token.word == "volatile" for token in tokens)
+    _instrument(tokens, found, purpose)
     for function in found:
         if function.on_device:
-            _device_code(tokens, function, sanitize)
+            _device_code(tokens, function, instrumented=purpose != "run")
             if uses_volatile and "constexpr" not in function.words:
                 interleave_volatiles(tokens, function)
         if function.is_kernel:
-            _kernel(tokens, function)
-    declare_variables(tokens, found, padded=sanitize)
+            _kernel(tokens, function, purpose)
+    declare_variables(tokens, found, padded=purpose in ("sanitize", "debug"))
     declared: set[tuple[int, str]] = set()
     for index, token in enumerate(tokens):
         word = token.word
@@ -72,7 +79,17 @@ def translate(tokens: list[Token], found: list[Function], sanitize: bool) -> Non
         tokens[-1].text = "static const bool vfemu_managed = ::vfemu::note_managed_variables();\n"
 
 
-def _kernel(tokens: list[Token], kernel: Function) -> None:
+def _instrument(tokens: list[Token], found: list[Function], purpose: Purpose) -> None:
+    if purpose == "count":
+        instruments.spare_host_code(tokens, found)
+    for function in found:
+        if purpose == "count" and function.on_device:
+            instruments.mark_for_counting(tokens, function)
+        elif purpose in ("sanitize", "debug") and not function.on_device:
+            instruments.mark_dropped_results(tokens, function)
+
+
+def _kernel(tokens: list[Token], kernel: Function, purpose: Purpose) -> None:
     """Make the body a closure over the parameters, which the runtime copies and calls once per thread.
 
     The function itself becomes the launcher, so overloads, deduction and default arguments still work.
@@ -81,8 +98,12 @@ def _kernel(tokens: list[Token], kernel: Function) -> None:
     for index in level(tokens, kernel.start, kernel.body):
         if tokens[index].word == "__launch_bounds__" and tokens[index + 1].word == "(":
             bound = f"::vfemu::first_of({one_line(tokens[index + 2 : tokens[index + 1].partner])})"
-    captures = "".join(f", {name} = ::vfemu::seen_from_device({name})" for name in _pointers(tokens, kernel))
-    tokens[kernel.body].text = f"{{ ::vfemu::launch(__func__, {bound}, [={captures}]() mutable -> void {{"
+    names = _pointers(tokens, kernel)
+    captures = "".join(f", {name} = ::vfemu::seen_from_device({name}, {quote(name)})" for name in names)
+    # The compiler instruments the copy of a struct that is passed to a function only once that is inlined.
+    head = f"[={captures}]() {'__attribute__((flatten)) ' if purpose == 'count' else ''}mutable -> void"
+    stop = "if (::vfemu::is_debugged_thread()) ::vfemu_thread_starts();" if purpose == "debug" else ""
+    tokens[kernel.body].text = f"{{ ::vfemu::launch(__func__, {bound}, {head} {{{stop}"
     tokens[kernel.end].text = "::vfemu::reached_end(); }); }"
 
 
@@ -107,8 +128,8 @@ def _pointers(tokens: list[Token], kernel: Function) -> list[str]:
     return names
 
 
-def _device_code(tokens: list[Token], function: Function, sanitize: bool) -> None:
-    replacements = _REPLACEMENTS | (_SANITIZED if sanitize else {})
+def _device_code(tokens: list[Token], function: Function, instrumented: bool) -> None:
+    replacements = _REPLACEMENTS | (_INSTRUMENTED if instrumented else {})
     for index in range(function.body, function.end):
         token, before = tokens[index], tokens[index - 1]
         if token.word in ("asm", "__asm__", "__asm"):

@@ -67,6 +67,7 @@ def _declare(tokens: list[Token], start: int, end: int, declarators: list[Declar
             return
         erase([head["const"]])
     host_may_use = str(is_const or "__managed__" in head).lower()
+    is_constant = str("__constant__" in head).lower()
     if padded:
         is_zero = "=" not in words and any(map(_NUMBER.fullmatch, head)) and "<" not in head
         place = f'section(".{"bss" if is_zero else "data"}.vfemu"), aligned(256)'
@@ -78,5 +79,6 @@ def _declare(tokens: list[Token], start: int, end: int, declarators: list[Declar
         tokens[end].text += pad.format(end)
     for each in declarators:
         name = tokens[each.name].word
-        facts = f"{quote(name)}, __builtin_addressof({name}), sizeof {name}, {host_may_use}"
+        facts = f"{quote(name)}, __builtin_addressof({name}), sizeof {name}, "
+        facts += f"::vfemu::shape_of<decltype({name})>(), {host_may_use}, {is_constant}"
         tokens[end].text += f" static const bool vfemu_{each.name} = ::vfemu::note_variable({facts});"

@@ -49,6 +49,9 @@
 #include "vfemu/api.h"
 #include "vfemu/api_templates.h"
 #include "vfemu/execution.h"
+#ifdef VFEMU_INSTRUMENTED
+#include "vfemu/instruments.h"
+#endif
 #ifndef VFEMU_HOST_ONLY  // a plain C++ source may define its own `min` or `rsqrtf`
 #include "vfemu/warp.h"
 #include "vfemu/atomics.h"

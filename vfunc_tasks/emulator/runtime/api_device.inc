@@ -50,7 +50,13 @@ cudaDeviceProp properties() {
 
 }  // namespace
 
-cudaError_t cudaPeekAtLastError() { return sticky_error ? sticky_error.load() : last_error; }
+cudaError_t cudaPeekAtLastError() {
+  if (sanitizing && last_error && !sticky_error && !worker) {
+    std::lock_guard lock(api_mutex);
+    the<Ignored>().calls.clear();
+  }
+  return sticky_error ? sticky_error.load() : last_error;
+}
 cudaError_t cudaGetLastError() {
   cudaError_t error = cudaPeekAtLastError();
   last_error = cudaSuccess;
@@ -81,8 +87,9 @@ cudaError_t cudaDeviceSynchronize() { return require(true); }
 cudaError_t cudaSetDeviceFlags(unsigned) { return require(true); }
 cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return require(true); }
 cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return require(true); }
-cudaError_t cudaProfilerStart() { return require(true); }
-cudaError_t cudaProfilerStop() { return require(true); }
+
+cudaError_t cudaProfilerStart() { return counter::set_range(true), require(true); }
+cudaError_t cudaProfilerStop() { return counter::set_range(false), require(true); }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int device) {
   return device ? cudaSetDevice(device) : answer(out, properties());

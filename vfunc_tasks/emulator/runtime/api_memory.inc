@@ -5,12 +5,19 @@ cudaError_t allocate(void** pointer, size_t bytes, Space space) {
   return api([&] { return watch_host_faults(), the<Heap>().allocate(pointer, bytes, space); });
 }
 
+const char* why_not_freeable(const void* pointer, const Allocation* found) {
+  if (!found || !found->is_mapped_here()) return "CUDA did not allocate this memory";
+  if (found->space == Space::freed) return "this memory was freed already";
+  if (found->start != uintptr_t(pointer)) return "this is not the start of an allocation";
+  return found->space == Space::pinned ? "pinned memory needs cudaFreeHost" : "device memory needs cudaFree";
+}
+
 cudaError_t release(void* pointer, Space one, Space other) {
   return api([&] {
     if (!pointer) return cudaSuccess;
     Allocation* found = the<Heap>().find(pointer);
     if (!found || found->start != uintptr_t(pointer) || (found->space != one && found->space != other))
-      return cudaErrorInvalidValue;
+      return refuse_call(one == Space::pinned ? "cudaFreeHost" : "cudaFree", why_not_freeable(pointer, found));
     the<Heap>().release(*found);
     return cudaSuccess;
   });
@@ -23,6 +30,26 @@ bool reach(DeviceAccess& access, const void* pointer, size_t bytes, bool on_devi
   if (!found && on_device) return heap.has_managed_variables && segment_of(uintptr_t(pointer)).module;
   access.open(found);
   return found ? found->holds(uintptr_t(pointer), bytes) : pointer != nullptr;
+}
+
+// Why `reach` failed. `side` is "source" or "destination".
+__attribute__((cold)) std::string why_unreachable(const char* side, const void* pointer, size_t bytes) {
+  const Allocation* found = the<Heap>().find(pointer);
+  if (!pointer) return format("its %s is a null pointer", side);
+  if (!found) return format("its %s is not device memory", side);
+  if (found->space == Space::freed) return format("its %s was freed", side);
+  if (!found->holds(uintptr_t(pointer), 0)) return format("its %s is outside its allocation", side);
+  return format("the size is wrong: it is %zu bytes, and the %s has only %zu", bytes, side,
+                found->start + found->size - uintptr_t(pointer));
+}
+
+__attribute__((cold)) cudaError_t refuse_copy(const void* to, const void* from, cudaMemcpyKind kind,
+                                              const std::string& why) {
+  static const char* const names[] = {"HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice"};
+  int real = 2 * !!the<Heap>().find(from) + !!the<Heap>().find(to);
+  if (!to || !from || !real || kind == cudaMemcpyDefault || !(kind & ~real)) return refuse_call("cudaMemcpy", why);
+  return refuse_call("cudaMemcpy", format("the direction is wrong: it says cudaMemcpy%s, and its pointers need "
+                                          "cudaMemcpy%s (the destination comes first)", names[kind], names[real]));
 }
 
 cudaError_t on_stream(cudaStream_t stream) {
@@ -96,12 +123,19 @@ cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t fro
     if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
     bool both = kind == cudaMemcpyDeviceToDevice;
     DeviceAccess access;
-    if (!reach(access, to, to_pitch * (height - 1) + width, both || kind == cudaMemcpyHostToDevice) ||
-        !reach(access, from, from_pitch * (height - 1) + width, both || kind == cudaMemcpyDeviceToHost))
-      return cudaErrorInvalidValue;
-    for (size_t row = 0; row < height; ++row)
-      memmove(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch,
-              width);
+    size_t to_bytes = to_pitch * (height - 1) + width, from_bytes = from_pitch * (height - 1) + width;
+    if (!reach(access, to, to_bytes, both || kind == cudaMemcpyHostToDevice))
+      return refuse_copy(to, from, kind, why_unreachable("destination", to, to_bytes));
+    if (!reach(access, from, from_bytes, both || kind == cudaMemcpyDeviceToHost))
+      return refuse_copy(to, from, kind, why_unreachable("source", from, from_bytes));
+    size_t unwritten = 0;
+    for (size_t row = 0; row < height; ++row) {
+      char* target = static_cast<char*>(to) + row * to_pitch;
+      const char* source = static_cast<const char*>(from) + row * from_pitch;
+      if (sanitizing) note_copy(target, source, width, unwritten);
+      memmove(target, source, width);
+    }
+    if (unwritten) note_copy_to_host(to, to_bytes, unwritten == width * height);
     return cudaSuccess;
   });
 }
@@ -110,8 +144,14 @@ cudaError_t cudaMemset2D(void* to, size_t pitch, int byte, size_t width, size_t 
   return api([&] {
     if (!width || !height) return cudaSuccess;
     DeviceAccess access;
-    if (width > pitch || !reach(access, to, pitch * (height - 1) + width, true)) return cudaErrorInvalidValue;
-    for (size_t row = 0; row < height; ++row) memset(static_cast<char*>(to) + row * pitch, byte, width);
+    size_t bytes = pitch * (height - 1) + width;
+    if (width > pitch) return cudaErrorInvalidValue;
+    if (!reach(access, to, bytes, true)) return refuse_call("cudaMemset", why_unreachable("destination", to, bytes));
+    const Allocation* target = the<Heap>().find(to);
+    for (size_t row = 0; row < height; ++row) {
+      memset(static_cast<char*>(to) + row * pitch, byte, width);
+      if (target) target->written.set(uintptr_t(to) - target->start + row * pitch, width);
+    }
     return cudaSuccess;
   });
 }
@@ -157,7 +197,9 @@ cudaError_t vfemu::copy_symbol(const void* symbol, size_t size, void* to, const 
     bool was_exposed = the<Heap>().find(symbol);
     if (cudaError_t error = expose_symbol(symbol, size)) return error;
     bool fits = offset <= size && bytes <= size - offset;
-    cudaError_t error = fits ? cudaMemcpyAsync(to, from, bytes, kind, stream) : cudaErrorInvalidValue;
+    cudaError_t error = fits ? cudaMemcpyAsync(to, from, bytes, kind, stream)
+                             : refuse_call("the copy", format("the size is wrong: it ends at byte %zu of a "
+                                                              "variable of %zu bytes", offset + bytes, size));
     if (!was_exposed) the<Heap>().remove(uintptr_t(symbol));
     return error;
   });

@@ -27,24 +27,6 @@ struct CatchFaults {
   }
 };
 
-// The calls on this thread's stack that are in the user's program or library, innermost first.
-std::vector<uintptr_t> own_frames() {
-  std::vector<uintptr_t> frames;
-  auto visit = [](_Unwind_Context* frame, void* data) {
-    int is_exact;
-    uintptr_t code = _Unwind_GetIPInfo(frame, &is_exact);
-    auto& found = *static_cast<std::vector<uintptr_t>*>(data);
-    // The first exact one is the interrupted instruction; those before it are this handler's.
-    if (is_exact || !found.empty()) found.push_back(code - !is_exact);
-    return found.size() < 32 ? _URC_NO_REASON : _URC_END_OF_STACK;
-  };
-  _Unwind_Backtrace(visit, &frames);
-  uintptr_t own = segment_of(Access::origin()).base;
-  auto is_foreign = [own](uintptr_t code) { return segment_of(code).base != own; };
-  frames.erase(std::remove_if(frames.begin(), frames.end(), is_foreign), frames.end());
-  return frames;
-}
-
 struct sigaction earlier_action;
 
 // Reports a host access to device memory and then allows it, so that the user gets a finding, not a signal.
@@ -75,7 +57,7 @@ void watch_host_faults() {
 
 std::string describe_fault(const Worker& w, uintptr_t address) {
   if (const Allocation* allocation = the<Heap>().find(address))
-    return "access " + describe(address, *allocation);
+    return out_of_bounds(address, 1, *allocation, w.launch.pointers) + "access " + describe(address, *allocation);
   if (address - reinterpret_cast<uintptr_t>(w.arena.pages) < GAP) return "the thread's stack overflowed";
   if (w.launch.has_host_pointer) return "illegal access; an argument of this kernel points to host memory";
   return address ? format("illegal access at address %#zx", address)

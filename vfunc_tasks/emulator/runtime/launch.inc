@@ -52,9 +52,9 @@ void check_configuration(Launch& launch, unsigned max_threads) {
     launch.refuse(cudaErrorCooperativeLaunchTooLarge, show("grid", c.grid) + "cannot all be resident");
 }
 
-void choose_shared_limit(Launch& launch, const void* kernel) {
+void choose_shared_limit(Launch& launch) {
   auto& limits = the<Device>().dynamic_shared_limits;
-  auto raised = limits.find(kernel);
+  auto raised = limits.find(launch.kernel);
   size_t allowed = raised == limits.end() ? DEFAULT_SHARED : raised->second;
   launch.shared_limit = raised == limits.end() ? DEFAULT_SHARED : MAX_SHARED;
   if (launch.configuration.shared_bytes > allowed)
@@ -113,8 +113,9 @@ void run_blocks(Worker& w) {
   w.warp_order.resize(w.warps.size());
   add_shared(w, "", c.shared_bytes);
   // Blocks start in ascending order, as on a GPU, so one may wait for an earlier one.
-  while ((w.block = w.launch.next_block++) < volume(c.grid)) {
+  while ((w.block = counter::next_block(w)) < volume(c.grid)) {
     run_block(w);
+    counter::end_block(w);
     finish_block(w);
     if (c.cooperative) break;
   }
@@ -134,6 +135,28 @@ void worker_main(Worker* w) {
   }
   worker = nullptr;
   end_turn(*w);
+  std::lock_guard lock(w->launch.mutex);
+  ++w->launch.workers_ended;
+  w->launch.worker_ended.notify_one();
+}
+
+// Waits for the workers. Meanwhile the file that VFUNC_PROGRESS names says how far a long launch has come.
+void wait_for(std::vector<std::thread>& threads, Launch& launch) {
+  const char* path = getenv("VFUNC_PROGRESS");
+  std::unique_lock lock(launch.mutex);
+  auto is_done = [&] { return launch.workers_ended == threads.size(); };
+  unsigned seconds = 0;
+  while (path && !debugging() && !launch.worker_ended.wait_for(lock, std::chrono::seconds(1), is_done)) {
+    size_t blocks = volume(launch.configuration.grid), started = launch.next_block;
+    size_t done = std::min(blocks, started - std::min(started, threads.size()));
+    if (FILE* file = fopen(path, "we")) {
+      fprintf(file, "%zu %zu %u %s\n", done, blocks, ++seconds, launch.name);
+      fclose(file);
+    }
+  }
+  lock.unlock();
+  for (std::thread& thread : threads) thread.join();
+  if (seconds) unlink(path);
 }
 
 // Maps up to `count` arenas, and returns how many there was room for.
@@ -153,7 +176,8 @@ size_t reserve_arenas(size_t count) {
 void run_workers(Launch& launch) {
   uint64_t count = volume(launch.configuration.grid);
   uint64_t needed = launch.configuration.cooperative ? count : 1;
-  count = reserve_arenas(std::max(needed, std::min<uint64_t>({count, core_count(), MAX_WORKERS})));
+  unsigned most = launch.has_one_worker ? 1 : std::min(core_count(), MAX_WORKERS);
+  count = reserve_arenas(std::max(needed, std::min<uint64_t>(count, most)));
   if (count < needed)
     return launch.refuse(cudaErrorLaunchOutOfResources, "there is no address space left for its stacks");
   DeviceAccess access;
@@ -170,7 +194,7 @@ void run_workers(Launch& launch) {
   } catch (const std::system_error& error) {
     launch.refuse(cudaErrorLaunchOutOfResources, format("cannot start a thread: %s", error.what()));
   }
-  for (std::thread& thread : threads) thread.join();
+  wait_for(threads, launch);
 }
 
 // Reports how the launch ended. As on a GPU, a fault is returned by later calls, not by the launch itself.
@@ -183,7 +207,11 @@ cudaError_t conclude(Launch& launch, const char* name) {
                  format(R"(,"threads":%zu,"shared":%zu)", size_t(volume(asked.block)), asked.shared_bytes));
     return launch.refusal;
   }
-  if (launch.findings.empty()) return cudaSuccess;
+  if (launch.findings.empty()) {
+    for (const std::string& note : launch.notes) report_note(note);
+    return cudaSuccess;
+  }
+  report_ignored();  // it may be the cause
   std::stable_sort(launch.findings.begin(), launch.findings.end(),
                    [](auto& a, auto& b) { return a.rank < b.rank; });
   report_findings(name, launch.findings);
@@ -214,6 +242,7 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
               size_t closure_bytes) {
   void* caller = __builtin_return_address(0);
   bool has_host_pointer = std::exchange(passed_host_pointer, false);
+  std::vector<Pointer> pointers = std::exchange(passed_pointers, {});
   Configuration* configuration = pending && !std::exchange(pending->used, true) ? pending : nullptr;
   Asynchronous asynchronous;
   cudaError_t result = api([&] {
@@ -222,15 +251,22 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
       return cudaErrorMissingConfiguration;
     }
     Launch launch(*configuration);
+    launch.name = name;
+    launch.kernel = _Unwind_FindEnclosingFunction(caller);
+    launch.pointers = std::move(pointers);
+    launch.has_one_worker = debugging();
     launch.thread = thread;
     launch.closure = closure;
     launch.closure_bytes = closure_bytes;
     if (sanitizing) find_foreign_words(launch);
     launch.has_host_pointer = has_host_pointer;
     choose_order(launch);
-    choose_shared_limit(launch, _Unwind_FindEnclosingFunction(caller));
+    choose_shared_limit(launch);
     check_configuration(launch, max_threads);
-    if (!launch.refusal) run_workers(launch);
+    if (!launch.refusal && counter::begin_launch(launch)) {
+      run_workers(launch);
+      counter::end_launch(launch);
+    }
     return conclude(launch, name);
   });
   if (configuration) configuration->result = result;

@@ -33,6 +33,7 @@ struct Allocation {
   size_t size;
   Space space;
   cudaMemPool_t pool = nullptr;
+  Written written = {};
 
   bool is_mapped_here() const { return space != Space::registered && space != Space::symbol; }
   bool host_may_use() const {
@@ -72,6 +73,7 @@ struct Heap {
   void remove(uintptr_t start) {
     auto found = after(start);
     if (found->is_mapped_here()) munmap(reinterpret_cast<void*>(found->low()), found->high() - found->low());
+    free(found->written.bits);
     allocations.erase(found);
   }
 
@@ -88,6 +90,8 @@ struct Heap {
     if (!allocation.protect(PROT_READ | PROT_WRITE)) return munmap(pages, span), cudaErrorMemoryAllocation;
     poison(start - POISONED_SLACK, size + 2 * POISONED_SLACK);
     if (space == Space::device) allocation.protect(PROT_NONE);
+    if (space == Space::device && sanitizing)
+      allocation.written.bits = static_cast<unsigned char*>(calloc(size / 8 + 1, 1));
     add(allocation);
     used += size;
     *pointer = start;
@@ -98,6 +102,7 @@ struct Heap {
     madvise(reinterpret_cast<void*>(allocation.low()), allocation.high() - allocation.low(), MADV_DONTNEED);
     allocation.protect(PROT_NONE);
     allocation.space = Space::freed;
+    free(std::exchange(allocation.written.bits, nullptr));
     used -= allocation.size;
     quarantine.push_back(allocation.start);
     if (quarantine.size() <= QUARANTINE) return;
@@ -139,6 +144,15 @@ class DeviceAccess {
 constexpr uintptr_t HOST_POINTER_BIT = uintptr_t(1) << 54;
 __thread bool passed_host_pointer;
 
+// A parameter of a kernel, for messages.
+struct Pointer {
+  const char* name;
+  char* start;
+  size_t size;
+  Shape shape;
+};
+thread_local std::vector<Pointer> passed_pointers;
+
 std::string relative_to(uintptr_t address, uintptr_t start, size_t size, const std::string& what) {
   if (address < start) return format("%zu bytes before %s of %zu bytes", start - address, what.c_str(), size);
   return format("at offset %zu of %s of %zu bytes", address - start, what.c_str(), size);
@@ -155,10 +169,42 @@ std::string describe(uintptr_t address, const Variable& variable) {
   return relative_to(address, uintptr_t(variable.start), variable.size, format("`%s`", variable.name));
 }
 
+// The start of a message. It has the index if the type of the array is known.
+template <class Array> std::string out_of_bounds(uintptr_t address, const Array& array) {
+  auto [element, inner] = array.shape;
+  if (!element || !*array.name) return "out of bounds: ";
+  long offset = address - uintptr_t(array.start), count = array.size / element;
+  long index = offset / element - (offset < 0 && offset % element);
+  std::string indexes, sizes;
+  for (long extent : {inner[1], inner[0]}) {
+    if (!extent) continue;
+    long rest = (index % extent + extent) % extent;
+    indexes = format("[%ld]", rest) + indexes, sizes = format(" by %ld", extent) + sizes;
+    index = (index - rest) / extent, count /= extent;
+  }
+  return format("%s[%ld]%s is out of bounds, as `%s` has %ld%s element%s: ", array.name, index, indexes.c_str(),
+                array.name, count, sizes.c_str(), count == 1 && sizes.empty() ? "" : "s");
+}
+
+// Counts from the last of the kernel's pointers into the allocation, or for an underrun from the first.
+std::string out_of_bounds(uintptr_t address, size_t size, const Allocation& allocation,
+                          const std::vector<Pointer>& pointers) {
+  if (allocation.space == Space::freed) return "";
+  bool is_before = address < allocation.start;
+  Pointer best{"", nullptr, 0, {}};
+  for (const Pointer& each : pointers)
+    if (allocation.holds(uintptr_t(each.start), 0) && (!best.start || (each.start < best.start) == is_before))
+      best = each;
+  uintptr_t end = allocation.start + allocation.size;
+  best.size = end - uintptr_t(best.start);
+  return out_of_bounds(!is_before && address + size > end ? std::max(address, end) : address, best);
+}
+
 }  // namespace
 
-const void* device_view(const void* pointer) {
+const void* device_view(const void* pointer, const char* name, Shape shape) {
   std::lock_guard lock(api_mutex);
+  passed_pointers.push_back({name, static_cast<char*>(const_cast<void*>(pointer)), 0, shape});
   uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
   Heap& heap = the<Heap>();
   if (!address || heap.find(address) || heap.find(address - 1)) return pointer;

@@ -3,8 +3,6 @@
 namespace vfemu {
 namespace {
 
-bool sanitizing;  // set when code built with --sanitize is loaded
-
 // If the clock reaches this value it stays there, and race detection stops.
 constexpr Time END_OF_TIME = UINT32_MAX;
 Time tick(Launch& launch) { return launch.now += launch.now != END_OF_TIME; }
@@ -90,7 +88,7 @@ __attribute__((always_inline)) inline bool comes_after(const Worker& w, const Ac
 }
 
 void take_turn(Worker& w) {
-  if (sanitizing) w.turn = std::unique_lock(w.launch.turn);
+  if (w.launch.takes_turns) w.turn = std::unique_lock(w.launch.turn);
 }
 void end_turn(Worker& w) { w.turn = {}; }
 

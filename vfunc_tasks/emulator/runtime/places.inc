@@ -66,24 +66,71 @@ std::string output_of(std::vector<const char*> argv) {
 struct Place {
   std::string file;  // empty if unknown
   int line = 0;
+
+  bool is_users() const {
+    auto in = [&](const char* folder) { return file.find(folder) != file.npos; };
+    return line && !in("emulator/include/") && !in("/usr/include/") && !in("/include/c++/");
+  }
 };
 
-// The innermost frame that is neither the emulator's nor the system's. addr2line comes with the linker.
-Place place_of(uintptr_t code) {
-  Segment segment = segment_of(code);
-  if (!segment.module) return {};
-  std::string module = *segment.module ? segment.module : format("/proc/%d/exe", getpid());
-  std::string offset = format("%#zx", code - segment.base);
-  std::string frames = output_of({"addr2line", "-i", "-e", module.c_str(), offset.c_str()});
-  for (size_t start = 0, end; (end = frames.find('\n', start)) != frames.npos; start = end + 1) {
-    size_t colon = frames.rfind(':', end);
-    if (colon == frames.npos || colon < start) continue;
-    Place place{frames.substr(start, colon - start), atoi(&frames[colon + 1])};
+// Asks about instructions of the module that holds the first of them. addr2line comes with the linker.
+std::string addr2line(const char* options, const std::vector<uintptr_t>& codes) {
+  Segment segment = codes.empty() ? Segment{} : segment_of(codes[0]);
+  if (!segment.module) return "";
+  std::vector<std::string> words = {*segment.module ? segment.module : format("/proc/%d/exe", getpid())};
+  for (uintptr_t code : codes) words.push_back(format("%#zx", code - segment.base));
+  std::vector<const char*> argv = {"addr2line", options, "-e"};
+  for (const std::string& word : words) argv.push_back(word.c_str());
+  return output_of(argv);
+}
+
+// For each instruction, its own place and then those of the calls that it was inlined into.
+std::vector<std::vector<Place>> frames_of(const std::vector<uintptr_t>& codes) {
+  std::vector<std::vector<Place>> frames;
+  std::string lines = addr2line("-ai", codes);
+  for (size_t start = 0, end; (end = lines.find('\n', start)) != lines.npos; start = end + 1) {
+    size_t colon = lines.rfind(':', end);
+    if (colon == lines.npos || colon < start || frames.empty()) {  // the line repeats an address
+      frames.emplace_back();
+      continue;
+    }
+    Place place{lines.substr(start, colon - start), atoi(&lines[colon + 1])};
     while (place.file.rfind("./", 0) == 0) place.file.erase(0, 2);
-    auto in = [&](const char* folder) { return place.file.find(folder) != place.file.npos; };
-    if (place.line && !in("emulator/include/") && !in("/usr/include/") && !in("/include/c++/")) return place;
+    frames.back().push_back(place);
   }
+  frames.resize(codes.size());
+  return frames;
+}
+
+// The innermost frame that is neither the emulator's nor the system's. `stack` has the innermost call first.
+// `depth` gets the number of frames below that one.
+Place place_of(const std::vector<uintptr_t>& stack, int* depth = nullptr) {
+  for (const std::vector<Place>& frames : frames_of(stack))
+    for (const Place& place : frames) {
+      if (place.is_users()) return place;
+      if (depth) ++*depth;
+    }
   return {};
+}
+
+// The calls on this thread's stack that are in the user's program or library, innermost first.
+__attribute__((noinline)) std::vector<uintptr_t> own_frames() {
+  std::vector<uintptr_t> frames;
+  auto visit = [](_Unwind_Context* frame, void* data) {
+    int is_exact;  // only for the instruction that a signal interrupted
+    uintptr_t code = _Unwind_GetIPInfo(frame, &is_exact);
+    auto& found = *static_cast<std::vector<uintptr_t>*>(data);
+    found.push_back(code - !is_exact);
+    return found.size() < 40 ? _URC_NO_REASON : _URC_END_OF_STACK;
+  };
+  _Unwind_Backtrace(visit, &frames);
+  uintptr_t own = segment_of(reinterpret_cast<uintptr_t>(&own_frames)).base;
+  auto is_foreign = [own](uintptr_t code) {
+    Segment segment = segment_of(code);
+    return !segment.module || segment.base != own;
+  };
+  frames.erase(std::remove_if(frames.begin(), frames.end(), is_foreign), frames.end());
+  return frames;
 }
 
 }  // namespace

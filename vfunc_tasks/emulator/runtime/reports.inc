@@ -5,6 +5,8 @@ namespace {
 constexpr int MAX_FINDINGS = 20;  // in a process
 constexpr int MAX_ERRORS = 100;
 
+bool sanitizing;  // set when code built with --sanitize is loaded
+
 // Held by every API call, and for the whole of a launch. Host callbacks may re-enter.
 std::recursive_mutex api_mutex;
 // A fault in a kernel ruins the context: every later call returns it, until cudaDeviceReset.
@@ -35,13 +37,18 @@ std::string json(const std::string& text) {
   return quoted + '"';
 }
 
-void trace(const std::string& record) {
-  const char* path = getenv("VFUNC_TRACE");
+void trace(const std::string& record, const char* variable = "VFUNC_TRACE") {
+  const char* path = getenv(variable);
   if (!path || !*path) return;
   FILE* file = fopen(path, "ae");
   if (!file) return perror(path);
   fprintf(file, "%s\n", record.c_str());
   fclose(file);
+}
+
+// Something to know that is no failure.
+void report_note(const std::string& message) {
+  trace(format(R"({"type":"note","message":%s})", json(message).c_str()));
 }
 
 void report_error(const char* kernel, cudaError_t error, const std::string& why, const std::string& more = "") {
@@ -62,6 +69,7 @@ struct Finding {
   uint3 block, thread;
   uint64_t rank;  // of the thread in the grid
   const char* tool = nullptr;
+  const char* topic = nullptr;  // tells findings of one kind on one line apart; else the first word does
   // The second access of a race. Its place goes between `message` and `about_other`.
   uintptr_t other_code = 0;
   std::string about_other = {};
@@ -71,6 +79,14 @@ std::string spell(uint3 v, const char* comma) { return format("%u%s%u%s%u", v.x,
 std::string spell(const Place& place) {
   return place.line ? format("%s:%d", place.file.c_str(), place.line) : "";
 }
+
+Place place_of_finding(const Finding& f) {
+  return f.code ? place_of({f.code}) : Place{f.site.file, f.site.line};
+}
+std::string whole_message(const Finding& f, const std::string& other_place) {
+  return f.message + (other_place.empty() ? "" : " at " + other_place) + f.about_other;
+}
+std::string other_place_of(const Finding& f) { return f.other_code ? spell(place_of({f.other_code})) : ""; }
 
 // Returns false once the process has reported enough.
 bool report_finding(const char* kind, const std::string& message, const Place& place,
@@ -91,13 +107,13 @@ void report_findings(const char* kernel, const std::vector<Finding>& findings) {
   std::set<std::string> seen;  // an unrolled loop has many instructions for one mistake
   for (const Finding& f : findings) {
     if (has_race && !strcmp(f.kind, "uninitialized")) continue;
-    Place place = f.code ? place_of(f.code) : Place{f.site.file, f.site.line};
-    std::string here = spell(place), other = f.other_code ? spell(place_of(f.other_code)) : "";
-    std::string key = f.kind + f.message.substr(0, f.message.find(' '));
+    Place place = place_of_finding(f);
+    std::string here = spell(place), other = other_place_of(f);
+    std::string key = f.kind + (f.topic ? f.topic : f.message.substr(0, f.message.find(' ')));
     if (!seen.insert(key + std::min(here, other) + std::max(here, other)).second) continue;
     std::string block = spell(f.block, ","), thread = spell(f.thread, ",");
     if (!report_finding(
-            f.kind, f.message + (other.empty() ? "" : " at " + other) + f.about_other, place,
+            f.kind, whole_message(f, other), place,
             format("  in kernel %s, block (%s), thread (%s)\n", kernel, block.c_str(), thread.c_str()),
             format(R"(,"kernel":%s,"block":[%s],"thread":[%s])", json(kernel).c_str(), block.c_str(),
                    thread.c_str()) + (f.tool ? format(R"(,"tool":"%s")", f.tool) : "")))
@@ -105,14 +121,13 @@ void report_findings(const char* kernel, const std::vector<Finding>& findings) {
   }
 }
 
+void report_host_mistake(const char* kind, const std::string& message, const Place& place);
+
 // Reports that host code used device memory. `stack` holds instructions, innermost call first.
 void report_host_finding(const std::string& message, const std::vector<uintptr_t>& stack) {
   cudaError_t none = cudaSuccess;  // report only the first fault
   if (!sticky_error.compare_exchange_strong(none, cudaErrorIllegalAddress)) return;
-  Place place;
-  for (uintptr_t code : stack)
-    if (!place.line) place = place_of(code);
-  report_finding("host-access", message, place, "", "");
+  report_host_mistake("host-access", message, place_of(stack));
 }
 
 }  // namespace

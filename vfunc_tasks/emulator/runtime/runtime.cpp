@@ -1,4 +1,5 @@
 // The emulator's runtime, as one translation unit. Each part uses only the parts above it.
+// With VFEMU_COUNTER defined, it counts the accesses of instrumented code instead of checking them.
 
 // Some distributions turn this on by default, and its longjmp refuses to leave a fiber's stack.
 #undef _FORTIFY_SOURCE
@@ -34,12 +35,15 @@
 #include <string>
 #include <system_error>
 #include <thread>
+#include <tuple>
+#include <typeinfo>
 #include <unordered_map>
 #include <vector>
 
 #define VFEMU_BUILTIN
 #include "vfemu/enums.h"
 #include "vfemu/execution.h"
+#include "vfemu/instruments.h"
 #include "vfemu/pools.h"
 
 // A process may load many libraries that each hold a copy of this runtime, so only the CUDA API is exported.
@@ -47,7 +51,9 @@
 #include "places.inc"
 #include "unfinished.inc"
 #include "reports.inc"
+#include "debugger.inc"
 #include "variables.inc"
+#include "written.inc"
 #include "memory.inc"
 #include "context.inc"
 #include "shadow.inc"
@@ -55,9 +61,20 @@
 #include "shared.inc"
 #include "ordering.inc"
 #include "races.inc"
+#include "absent_lanes.inc"
+#include "host_mistakes.inc"
+#include "counter.inc"
 #include "scheduler.inc"
 #include "faults.inc"
+#ifdef VFEMU_COUNTER
+#include "counter/costs.inc"
+#include "counter/requests.inc"
+#include "counter/lanes.inc"
+#include "counter/sampling.inc"
+#else
 #include "sanitizer.inc"
+#endif
+#include "hooks.inc"
 #include "launch.inc"
 #include "error_texts.inc"
 #include "api_device.inc"

@@ -1,5 +1,4 @@
-// The functions that a --sanitize build calls before each access. They have ThreadSanitizer's names, because
-// only that instrumentation shows every write, and tells volatile from plain. There is no libtsan.
+// The sanitizer's checks of each access, and of arithmetic.
 namespace vfemu {
 namespace {
 
@@ -7,8 +6,12 @@ namespace {
 template <class Describe>
 __attribute__((cold, noinline)) void overrun(size_t size, bool writes, uintptr_t code, Describe where) {
   worker->found_overrun = true;
-  add_finding(*worker->current, "out-of-bounds", cudaErrorIllegalAddress,
-              format("%s of %zu bytes %s", writes ? "write" : "read", size, where().c_str()), code);
+  const char* verb = writes ? "write" : "read";
+  auto [verdict, place] = where();
+  Finding finding = finding_in(*worker->current, "out-of-bounds", cudaErrorIllegalAddress,
+                               format("%s%s of %zu bytes %s", verdict.c_str(), verb, size, place.c_str()), code);
+  finding.topic = verb;
+  add_finding(finding);
 }
 
 template <class Range> bool covers(const Range& range, uintptr_t address, size_t size) {
@@ -25,7 +28,8 @@ bool follows_host_pointer(const Launch& launch, uintptr_t address) {
                      [=](uintptr_t word) { return address - word < NEAR; });
 }
 
-void check_host(uintptr_t address, bool writes, bool is_plain, uintptr_t code) {
+void check_host(uintptr_t address, size_t size, bool writes, bool is_plain, uintptr_t code) {
+  if (!writes && size <= 8) check_host_read(address, size, code);  // larger ones only move data
   const char* verb = writes ? "wrote" : "read";
   const Variable* variable = the<Variables>().find(address);
   if (variable && !variable->host_may_use) variable->report_use(verb, code);
@@ -34,23 +38,56 @@ void check_host(uintptr_t address, bool writes, bool is_plain, uintptr_t code) {
                                "cudaDeviceSynchronize or cudaStreamSynchronize", verb), {code});
 }
 
+__attribute__((cold, noinline)) void report_host_table(Worker& w, uintptr_t code) {
+  if (!is_first_report(w, code, 0)) return;
+  add_finding(*w.current, "illegal-address", cudaErrorIllegalAddress,
+              "this uses the virtual functions of an object that was made on the host, where a GPU cannot reach "
+              "them; construct the object in a kernel", code);
+}
+
+// For an access that is within its allocation in global memory.
+inline void check_contents(Worker& w, Use use, const Allocation& allocation, uintptr_t address, size_t size,
+                           uintptr_t code) {
+  size_t offset = address - allocation.start;
+  if (allocation.written.bits && allocation.written.run(offset, size, true) < size) {
+    bool uses_value = use == Use::read || use == Use::update;
+    if (uses_value && allocation.written.run(offset, size, false) == size && is_poison(address, size))
+      report_unwritten(w, address, code);
+    if (stores(use)) allocation.written.set(offset, size);
+  }
+  if (stores(use) && w.absent.finding.site.line && w.launch.order != Order::shuffled) {
+    if (w.last_store.size) judge_last_store(w);
+    w.last_store = {address, size, code};
+  }
+  if (use != Use::read || size != sizeof(uintptr_t) || the<Tables>().from_host.empty()) return;
+  uintptr_t word = *reinterpret_cast<uintptr_t*>(address);
+  if (the<Tables>().from_host.count(word) && !the<Tables>().from_kernels.count(word)) report_host_table(w, code);
+}
+
 __attribute__((noinline)) void check(Use use, const volatile void* pointer, size_t size, uintptr_t code) {
   bool writes = use == Use::write || use == Use::volatile_write || use == Use::exchange;
   uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
   Worker* w = worker;
-  if (!w) return check_host(address, writes, use == Use::read || use == Use::write, code);
+  if (!w) return check_host(address, size, writes, use == Use::read || use == Use::write, code);
   if (address - reinterpret_cast<uintptr_t>(w->arena.pages) < Arena::BYTES) {
     if (!is_shared(*w, address)) return;  // a thread's stack
     const SharedVariable& shared = nearest_shared(*w, address);
     if (!covers(shared, address, size))
-      return overrun(size, writes, code, [&] { return describe(address, *w, shared); });
+      return overrun(size, writes, code, [&] {
+        return std::pair(out_of_bounds(address, shared), describe(address, *w, shared));
+      });
   } else if (const Allocation* found = the<Heap>().find(address); found && found->space != Space::symbol) {
     if (!found->holds(address, size))
-      return overrun(size, writes, code, [&] { return describe(address, *found); });
+      return overrun(size, writes, code, [&] {
+        return std::pair(out_of_bounds(address, size, *found, w->launch.pointers), describe(address, *found));
+      });
+    check_contents(*w, use, *found, address, size, code);
     if (stores(use) && found->host_may_use()) unfinished.add(found->start, address, size);
   } else if (const Variable* variable = the<Variables>().find(address, VARIABLE_PADDING)) {
     if (!covers(*variable, address, size))
-      return overrun(size, writes, code, [&] { return describe(address, *variable); });
+      return overrun(size, writes, code, [&] {
+        return std::pair(out_of_bounds(address, *variable), describe(address, *variable));
+      });
     if (stores(use) && variable->host_may_use) unfinished.add(uintptr_t(variable->start), address, size);
   } else {
     if (follows_host_pointer(w->launch, address) && is_first_report(*w, code, 0))
@@ -61,68 +98,48 @@ __attribute__((noinline)) void check(Use use, const volatile void* pointer, size
   note_access(*w, use, address, size, code);
 }
 
+void check_update(const void* pointer, size_t size, bool, uintptr_t code) {
+  check(Use::update, pointer, size, code);
+}
+
+// Either side may be null.
 void check_copy(void* to, const void* from, size_t size, uintptr_t code) {
   if (size && from) check(Use::read, from, size, code);
-  if (size) check(Use::write, to, size, code);
+  if (size && to) check(Use::write, to, size, code);
+}
+
+// What -fsanitize=signed-integer-overflow passes. A number is in its handle, unless it is wider than that.
+struct Arithmetic {
+  const char* file;
+  unsigned line, column;
+  const struct { uint16_t kind, sign_and_width; char name[1]; }* type;
+
+  unsigned bits() const { return 1 << (type->sign_and_width >> 1); }
+  std::string spell(uintptr_t handle) const {
+    if (bits() > 64) return "a number";
+    return std::to_string(int64_t(handle << (64 - bits())) >> (64 - bits()));
+  }
+};
+
+// The emulator's own functions, such as atomicAdd, wrap around as a GPU's do.
+__attribute__((cold)) void report_overflow(const Arithmetic& at, const uintptr_t* left, char sign,
+                                           uintptr_t right, uintptr_t code) {
+  if (!worker || !Place{at.file, int(at.line)}.is_users() || !is_first_report(*worker, code, 0)) return;
+  std::string sum = format("%s%c %s", left ? (at.spell(*left) + " ").c_str() : "", sign, at.spell(right).c_str());
+  add_finding(*worker->current, "overflow", cudaErrorLaunchFailure,
+              format("signed overflow: %s does not fit in %u bits; use a wider type, or an unsigned one to wrap "
+                     "around", sum.c_str(), at.bits()), code);
 }
 
 }  // namespace
 }  // namespace vfemu
 
-#define VFEMU_CHECK(use, address, size) vfemu::check(vfemu::Use::use, address, size, VFEMU_CALLER)
-#define VFEMU_HOOK(use, size)                                                           \
-  void __tsan_##use##size(void* address) { VFEMU_CHECK(use, address, size); }           \
-  void __tsan_unaligned_##use##size(void* address) { VFEMU_CHECK(use, address, size); }
-#define VFEMU_HOOKS(use) \
-  VFEMU_HOOK(use, 1) VFEMU_HOOK(use, 2) VFEMU_HOOK(use, 4) VFEMU_HOOK(use, 8) VFEMU_HOOK(use, 16)
-
-// The compiler replaces atomic operations, those of host code too, so these also have to perform them.
-#define VFEMU_FETCH(bits, op)                                                 \
-  uint##bits##_t __tsan_atomic##bits##_fetch_##op(uint##bits##_t* p, uint##bits##_t v, int) { \
-    return VFEMU_CHECK(update, p, sizeof v), __atomic_fetch_##op(p, v, __ATOMIC_SEQ_CST);     \
+#define VFEMU_OVERFLOW(name, sign)                                                                       \
+  extern "C" void __ubsan_handle_##name##_overflow(vfemu::Arithmetic* at, uintptr_t left, uintptr_t right) { \
+    vfemu::report_overflow(*at, &left, sign, right, VFEMU_CALLER);                                       \
   }
-#define VFEMU_COMPARE(bits, T, name, Result, Expected, expected, result)                             \
-  Result __tsan_atomic##bits##_compare_exchange_##name(T* p, Expected old, T v, int, int) {          \
-    VFEMU_CHECK(update, p, sizeof v);                                                                \
-    [[maybe_unused]] bool done = __atomic_compare_exchange_n(p, expected, v, false, __ATOMIC_SEQ_CST, \
-                                                             __ATOMIC_SEQ_CST);                      \
-    return result;                                                                                   \
-  }
-#define VFEMU_ATOMICS(bits, T)                                                                \
-  T __tsan_atomic##bits##_load(const T* p, int) {                                             \
-    return VFEMU_CHECK(volatile_read, p, sizeof(T)), __atomic_load_n(p, __ATOMIC_SEQ_CST);    \
-  }                                                                                           \
-  void __tsan_atomic##bits##_store(T* p, T v, int) {                                          \
-    VFEMU_CHECK(volatile_write, p, sizeof v), __atomic_store_n(p, v, __ATOMIC_SEQ_CST);       \
-  }                                                                                           \
-  T __tsan_atomic##bits##_exchange(T* p, T v, int) {                                          \
-    return VFEMU_CHECK(exchange, p, sizeof v), __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST);   \
-  }                                                                                           \
-  VFEMU_FETCH(bits, add) VFEMU_FETCH(bits, sub) VFEMU_FETCH(bits, and)                        \
-  VFEMU_FETCH(bits, or) VFEMU_FETCH(bits, xor) VFEMU_FETCH(bits, nand)                        \
-  VFEMU_COMPARE(bits, T, strong, int, T*, old, done) VFEMU_COMPARE(bits, T, weak, int, T*, old, done) \
-  VFEMU_COMPARE(bits, T, val, T, T, &old, old)
-
-extern "C" {
-void __tsan_init() { vfemu::sanitizing = true; }
-
-VFEMU_HOOKS(read) VFEMU_HOOKS(write) VFEMU_HOOKS(volatile_read) VFEMU_HOOKS(volatile_write)
-void __tsan_read_range(void* address, size_t size) { VFEMU_CHECK(read, address, size); }
-void __tsan_write_range(void* address, size_t size) { VFEMU_CHECK(write, address, size); }
-void __tsan_vptr_read(void* address) { VFEMU_CHECK(read, address, sizeof address); }
-void __tsan_vptr_update(void* address, void*) { VFEMU_CHECK(write, address, sizeof address); }
-
-void* __tsan_memcpy(void* to, const void* from, size_t size) {
-  return vfemu::check_copy(to, from, size, VFEMU_CALLER), memcpy(to, from, size);
+VFEMU_OVERFLOW(add, '+') VFEMU_OVERFLOW(sub, '-') VFEMU_OVERFLOW(mul, '*')
+extern "C" void __ubsan_handle_negate_overflow(vfemu::Arithmetic* at, uintptr_t value) {
+  vfemu::report_overflow(*at, nullptr, '-', value, VFEMU_CALLER);
 }
-void* __tsan_memmove(void* to, const void* from, size_t size) {
-  return vfemu::check_copy(to, from, size, VFEMU_CALLER), memmove(to, from, size);
-}
-void* __tsan_memset(void* to, int byte, size_t size) {
-  return vfemu::check_copy(to, nullptr, size, VFEMU_CALLER), memset(to, byte, size);
-}
-
-VFEMU_ATOMICS(8, uint8_t) VFEMU_ATOMICS(16, uint16_t) VFEMU_ATOMICS(32, uint32_t) VFEMU_ATOMICS(64, uint64_t)
-void __tsan_atomic_thread_fence(int) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
-void __tsan_atomic_signal_fence(int) {}
-}
+extern "C" void __ubsan_handle_divrem_overflow() {}  // the division then faults, which is reported

@@ -30,10 +30,17 @@ void wake_all(Worker& w) {
   for (size_t i = w.warps.size(); i--;) wake(w, w.warp_order[i], w.warps[w.warp_order[i]].live);
 }
 
-void suspend(Worker& w, State state) {
+void judge_writes(Worker& w) {
   if (!w.suspects.empty()) judge_suspects(w);
+  if (w.last_store.size) judge_last_store(w);
+}
+
+void suspend(Worker& w, State state) {
+  judge_writes(w);
+  if (state != State::runnable) counter::note_wait(w);
   w.current->state = state;
   w.current->context.switch_to(w.scheduler);
+  if (w.to_show) add_finding(*w.to_show), abandon();
 }
 
 void fiber_main() {
@@ -55,8 +62,7 @@ void try_exchange(Worker& w, unsigned warp, unsigned mask) {
   }
   for (unsigned rest = lanes; rest; rest &= rest - 1) {
     Fiber& fiber = fibers[__builtin_ctz(rest)];
-    // Reading from a lane that does not take part is undefined, so the result is poison.
-    fiber.received = {lanes >> fiber.source & 1 ? fibers[fiber.source].offered : POISON, lanes, nonzero};
+    fiber.received = {lanes >> fiber.source & 1 ? fibers[fiber.source].offered : 0, lanes, nonzero};
   }
   w.warps[warp].exchanging &= ~lanes;
   order_lanes(w, warp, lanes);
@@ -103,7 +109,7 @@ void retire(Worker& w, Fiber& fiber) {
 }
 
 void run_ready(Worker& w) {
-  while (!w.ready.empty()) {
+  while (!w.ready.empty() || counter::catch_up(w)) {
     Fiber& fiber = *(w.current = w.ready.back());
     w.ready.pop_back();
     if (fiber.state == State::fresh) {
@@ -150,7 +156,16 @@ bool release_converging(Worker& w) {
 }
 
 [[noreturn]] void barrier_finding(const Fiber& culprit, Site site, const std::string& message) {
-  add_finding(culprit, "barrier", cudaErrorLaunchFailure, message, 0, site);
+  Finding finding = finding_in(culprit, "barrier", cudaErrorLaunchFailure, message, 0, site);
+  auto waits = [](const Fiber& fiber) { return fiber.state >= State::at_barrier && fiber.state < State::returned; };
+  if (debugging() && worker->current->state != State::runnable) {  // a debugger needs the stack of a thread that waits there
+    Worker& w = *worker;
+    w.current = waits(culprit) ? &w.fibers[culprit.rank] : &*std::find_if(w.fibers.begin(), w.fibers.end(), waits);
+    w.to_show = &finding;
+    threadIdx = w.current->index;
+    w.scheduler.switch_to(w.current->context);
+  }
+  add_finding(finding);
   abandon();
 }
 
@@ -212,11 +227,11 @@ void run_block(Worker& w) {
     if (!w.spinning.empty()) {
       w.ready.insert(w.ready.begin(), w.spinning.rbegin(), w.spinning.rend());
       w.spinning.clear();
-      if (sanitizing && ++rounds % ROUNDS_PER_TURN == 0) {  // they may be waiting for another block
+      if (w.launch.takes_turns && ++rounds % ROUNDS_PER_TURN == 0) {  // they may be waiting for another block
         end_turn(w);
         usleep(20);  // a mutex is not fair
         take_turn(w);
-      } else if (!sanitizing && w.launch.configuration.cooperative) {
+      } else if (!w.launch.takes_turns && w.launch.configuration.cooperative) {
         sched_yield();  // there are more workers than cores
       }
     } else if (!released && !pass_barrier(w)) {
@@ -227,7 +242,10 @@ void run_block(Worker& w) {
 
 }  // namespace
 
-void reached_end() { worker->current->state = State::ended; }
+void reached_end() {
+  judge_writes(*worker);  // while a debugger can still show the kernel's variables
+  worker->current->state = State::ended;
+}
 
 Tally block_barrier(int predicate, Site site) {
   Worker& w = device_only("a barrier");

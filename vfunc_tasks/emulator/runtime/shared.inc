@@ -8,7 +8,7 @@ void poison(const SharedVariable& variable) {
   poison(variable.start - SHARED_MARGIN, variable.size + 2 * SHARED_MARGIN);
 }
 
-char* add_shared(Worker& w, const char* name, size_t size) {
+char* add_shared(Worker& w, const char* name, size_t size, Shape shape = {}) {
   char* end = w.shared.empty() ? w.arena.shared() : w.shared.back().start + w.shared.back().size;
   char* start = reinterpret_cast<char*>(round_up(reinterpret_cast<uintptr_t>(end) + SHARED_SPACING, 1024));
   w.shared_bytes += size;
@@ -21,7 +21,7 @@ char* add_shared(Worker& w, const char* name, size_t size) {
     w.launch.refuse(cudaErrorLaunchOutOfResources, "it has more shared variables than the emulator can hold");
     abandon();
   }
-  w.shared.push_back({name, start, size});
+  w.shared.push_back({name, start, size, shape});
   poison(w.shared.back());
   return start;
 }
@@ -47,7 +47,8 @@ void check_shared_margins(Worker& w) {
       while (is_poison(uintptr_t(margin), 1)) ++margin;
       std::string where = describe(reinterpret_cast<uintptr_t>(margin), w, variable);
       add_finding(w.fibers[0], "out-of-bounds", cudaErrorIllegalAddress,
-                  "some thread of this block wrote " + where + "; the sanitizer finds the thread and line",
+                  out_of_bounds(uintptr_t(margin), variable) + "some thread of this block wrote " + where +
+                      "; the sanitizer finds the thread and line",
                   0);
       abandon();
     }
@@ -56,13 +57,14 @@ void check_shared_margins(Worker& w) {
 
 }  // namespace
 
-void* static_shared(const char* name, size_t bytes) {
-  return add_shared(device_only("shared memory"), name, bytes);
+void* static_shared(const char* name, size_t bytes, Shape shape) {
+  return add_shared(device_only("shared memory"), name, bytes, shape);
 }
 
-void* dynamic_shared(const char* name) {
+void* dynamic_shared(const char* name, Shape shape) {
   SharedVariable& variable = device_only("shared memory").shared[0];
   variable.name = name;
+  variable.shape = shape;
   return variable.start;
 }
 

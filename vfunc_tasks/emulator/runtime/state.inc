@@ -24,6 +24,9 @@ enum class Order { forward, reverse, shuffled };
 struct Launch {
   Launch(const Configuration& configuration) : configuration(configuration) {}
   const Configuration& configuration;
+  const char* name;
+  const void* kernel;
+  std::vector<Pointer> pointers;
   void (*thread)(const void*);
   const void* closure;
   size_t closure_bytes;
@@ -31,15 +34,18 @@ struct Launch {
   Order order;
   size_t shared_limit;
   bool has_host_pointer;
+  bool takes_turns = sanitizing, has_one_worker = false;
 
   std::atomic<uint64_t> next_block{0};
   std::atomic<bool> stopped{false};
 
-  std::mutex turn;  // in a sanitized launch, the running worker holds it; guards the next four lines
+  std::mutex turn;  // if the workers take turns, the running one holds it; guards the next lines
   Time now = 1, synchronized = 1;
   std::vector<Time> fenced;  // by block
   Shadow shadow;
   std::set<std::pair<uintptr_t, uintptr_t>> reported;
+  std::set<int> absent_lines;  // of shuffles from lanes that do not take part
+  std::vector<std::string> notes;
 
   std::mutex mutex;  // guards the rest
   std::vector<Finding> findings;
@@ -47,7 +53,8 @@ struct Launch {
   std::string refusal_reason;
   std::map<uint64_t, std::string> output;  // by block
   size_t output_bytes = 0;
-  std::condition_variable grid_changed;
+  std::condition_variable grid_changed, worker_ended;
+  size_t workers_ended = 0;
   uint64_t blocks_waiting = 0, blocks_finished = 0, grid_barriers_passed = 0;
 
   void stop() {
@@ -94,6 +101,7 @@ struct SharedVariable {
   const char* name;
   char* start;
   size_t size;
+  Shape shape;
 };
 
 // A write that is unordered with an earlier access. It is a race only if it changes the value.
@@ -141,6 +149,9 @@ struct Worker {
   uint32_t first_thread = 0;  // the rank in the grid of this block's first thread
   Time started = 0, synchronized = 0, fenced = 0;
   std::vector<Suspect> suspects;
+  struct { Finding finding{}; bool is_float; } absent{};  // the latest shuffle from an absent lane
+  struct { uintptr_t address; size_t size; uintptr_t code; } last_store{};  // since then, to global memory
+  const Finding* to_show = nullptr;  // a waiting thread is resumed only to stop the debugger at this
   struct { int number; uintptr_t address, code; } signal{};
 };
 
@@ -152,9 +163,17 @@ Finding finding_in(const Fiber& fiber, const char* kind, cudaError_t error, std:
   return {kind, error, std::move(message), code, site, blockIdx, fiber.index, rank};
 }
 
+__attribute__((cold)) void show_in_debugger(const Finding& f) {
+  if (the<Debugging>().has_choice && !the<Debugging>().is_chosen(f.block, f.thread)) return;
+  if (f.code && !the<Debugging>().codes.insert(f.code).second) return;  // finding its line is slow
+  stop_at_finding(f.kind, whole_message(f, other_place_of(f)), place_of_finding(f),
+                  in_thread(worker->launch.name, f.block, f.thread));
+}
+
 // Keeps one finding for each place, that of the lowest thread, so that reports do not depend on timing.
 void add_finding(const Finding& finding) {
   Launch& launch = worker->launch;
+  if (debugging()) show_in_debugger(finding);
   std::lock_guard lock(launch.mutex);
   int alike = 0;  // each kind has its own limit, so that one kind cannot crowd out the others
   for (Finding& known : launch.findings) {
@@ -182,6 +201,12 @@ Worker& device_only(const char* what) {
 }
 
 }  // namespace
+
+bool is_debugged_thread() {
+  if (!the<Debugging>().is_chosen(blockIdx, threadIdx)) return false;
+  fprintf(stderr, "\nStopped at the start%s:\n", in_thread(worker->launch.name, blockIdx, threadIdx).c_str());
+  return true;
+}
 
 bool in_kernel() { return worker != nullptr; }
 bool is_cooperative() { return device_only("a grid group").launch.configuration.cooperative; }

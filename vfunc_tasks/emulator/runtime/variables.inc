@@ -9,7 +9,8 @@ struct Variable {
   const char* name;
   char* start;
   size_t size;
-  bool host_may_use;
+  Shape shape;
+  bool host_may_use, is_constant;
   std::string put_away;  // empty while the device's bytes are in place
 
   void hide() {
@@ -50,9 +51,11 @@ struct Variables {
 
 }  // namespace
 
-bool note_variable(const char* name, const volatile void* address, size_t size, bool host_may_use) {
+bool note_variable(const char* name, const volatile void* address, size_t size, Shape shape, bool host_may_use,
+                   bool is_constant) {
   char* start = static_cast<char*>(const_cast<void*>(address));
-  auto [at, is_new] = the<Variables>().all.insert({uintptr_t(start), {name, start, size, host_may_use, {}}});
+  Variable variable{name, start, size, shape, host_may_use, is_constant, {}};
+  auto [at, is_new] = the<Variables>().all.insert({uintptr_t(start), variable});
   if (is_new) at->second.hide();
   return true;
 }

@@ -8,9 +8,16 @@ template <size_t Bytes>
 using Word =
     std::conditional_t<Bytes == 2, unsigned short, std::conditional_t<Bytes == 4, unsigned, u64>>;
 
+// A GPU's atomic is one access, so the counter must not see the read that starts it here.
+#ifdef VFEMU_COUNTED
+template <class T> __attribute__((noinline, no_sanitize_thread)) T peek(volatile T* address) { return *address; }
+#else
+template <class T> __attribute__((always_inline)) inline T peek(volatile T* address) { return *address; }
+#endif
+
 template <class T, class Op> __attribute__((always_inline)) inline T update(T* address, Op op) {
   using Bits = Word<sizeof(T)>;
-  Bits old = *(volatile Bits*)address, next;
+  Bits old = peek((volatile Bits*)address), next;
   do next = bit_cast<Bits>(T(op(bit_cast<T>(old))));
   while (!__atomic_compare_exchange_n((Bits*)address, &old, next, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
   if (next == old) spin();  // an atomic that changes nothing is how a thread polls

@@ -1,5 +1,6 @@
 // The runtime functions that translated code calls: launches, shared memory and waiting for other threads.
 #pragma once
+#include <type_traits>
 #include <utility>
 
 #include "api.h"
@@ -40,6 +41,15 @@ struct Site {
   constexpr Site(const char* file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line) {}
 };
 
+// The type of an array, for messages: the size of an element (0 if unknown), and the inner dimensions.
+struct Shape { long element, inner[2]; };
+template <class Row, size_t = sizeof(Row)> constexpr Shape shape_of_rows(int) {
+  if (std::rank_v<Row> > 2) return {};
+  return {sizeof(std::remove_all_extents_t<Row>), {std::extent_v<Row, 0>, std::extent_v<Row, 1>}};
+}
+template <class Row> constexpr Shape shape_of_rows(long) { return {}; }
+template <class Array> constexpr Shape shape_of() { return shape_of_rows<std::remove_extent_t<Array>>(0); }
+
 // The arguments between <<< and >>>. It lives until the kernel's function has been called.
 struct Configuration {
   Configuration(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = 0);
@@ -56,11 +66,12 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
               size_t closure_bytes);
 void reached_end();
 bool in_kernel();
-const void* device_view(const void* pointer);
+const void* device_view(const void* pointer, const char* name, Shape shape);
 bool note_managed_variables();
-bool note_variable(const char* name, const volatile void* address, size_t size, bool host_may_use);
-void* static_shared(const char* name, size_t bytes);
-void* dynamic_shared(const char* name);
+bool note_variable(const char* name, const volatile void* address, size_t size, Shape shape, bool host_may_use,
+                   bool is_constant);
+void* static_shared(const char* name, size_t bytes, Shape shape);
+void* dynamic_shared(const char* name, Shape shape);
 
 struct Tally { int yes, threads; };
 Tally block_barrier(int predicate, Site site);
@@ -73,6 +84,8 @@ bool is_cooperative();
 // The basis of all warp operations: each lane in `mask` offers a value and receives that of lane `source`.
 struct Exchange { u64 value; unsigned lanes, nonzero; };
 Exchange exchange(unsigned mask, u64 value, unsigned source, Site site);
+// What a shuffle gives if lane `source` is not among the `lanes` of its exchange.
+u64 from_absent_lane(unsigned source, bool is_float, Site site);
 // Waits for the rest of the warp to get as far as it can, and returns the lanes that are then at `position`.
 // Lower positions go first, which is how diverged lanes find each other again.
 unsigned converge(int position);
@@ -87,7 +100,9 @@ __attribute__((always_inline)) inline void launch(const char* name, unsigned max
 }
 
 template <class... Rest> constexpr unsigned first_of(unsigned first, Rest...) { return first; }
-template <class T> T* seen_from_device(T* pointer) { return (T*)device_view((const void*)pointer); }
+template <class T> T* seen_from_device(T* pointer, const char* name) {
+  return (T*)device_view((const void*)pointer, name, shape_of_rows<T>(0));
+}
 template <class T> T in_lockstep(int position, T value) { return converge(position), value; }
 constexpr bool on_host() { return !__builtin_is_constant_evaluated() && !in_kernel(); }
 

@@ -10,7 +10,9 @@ template <class T> T shuffle(unsigned mask, T value, unsigned source, Site site)
     size_t bytes = sizeof(T) - done < 8 ? sizeof(T) - done : 8;
     u64 word = 0;
     __builtin_memcpy(&word, (char*)&value + done, bytes);
-    word = exchange(mask, word, source, site).value;
+    Exchange got = exchange(mask, word, source, site);
+    word = got.lanes >> source % 32 & 1 ? got.value
+                                        : from_absent_lane(source % 32, std::is_floating_point_v<T>, site);
     __builtin_memcpy((char*)&value + done, &word, bytes);
   }
   return value;
