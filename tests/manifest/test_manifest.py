@@ -18,7 +18,7 @@ from vfunc_tasks.plan.context import Context, Overrides
 from vfunc_tasks.reports import schemas
 
 ARCHS = ["sm_80", "sm_86", "sm_90", "sm_90a", "compute_80"]
-CONTEXT = Context("build", False, None, ARCHS, "nvcc 13.0", 13, [], [], {}, [])
+CONTEXT = Context("build", "", None, ARCHS, "nvcc 13.0", 13, [], [], {}, [])
 KERNEL = '[targets.t]\nkernels = ["k"]\n[kernels.k]\nsource = "k.cu"\n'
 DECLARED = KERNEL.replace("[kernels.k]", 'harness = "h"\ntest = { n = 4 }\n[kernels.k]') + (
     '[harnesses.h]\nreference = "reference.py:scale"\n'

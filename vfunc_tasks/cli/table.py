@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..model.commands import BENCH, BUILD, PROFILE, RUN, SANITIZE, TEST, Command
+from ..model.commands import BENCH, BUILD, DEBUG, PROFILE, RUN, SANITIZE, TEST, Command
 from . import options as o
 from .gfaas import options as gfaas
 from .options import COMPILERS, DIRECTORY, JSON, Option, choice, option
@@ -62,7 +62,11 @@ _ROWS = (
         o.RUNNING, o.TIMING, o.COMPARING, o.ARTIFACT_DIR, alias="benchmark"),
     _kernels(SANITIZE, "look for stray accesses, races, unset memory and bad barriers",
         o.RUNNING, alias="sanitizer"),
-    _kernels(PROFILE, "check each kernel, then ask a profiler what holds it back", o.RUNNING, o.ARTIFACT_DIR),
+    _kernels(PROFILE, "say what holds each kernel back; with no GPU, by counting", o.RUNNING, o.ARTIFACT_DIR),
+    CliCommand("debug", "stop a debugger in a kernel's thread, or at the sanitizer's first finding",
+        "commands.debug:debug", command=DEBUG, passes_on="after --",
+        options=(o.PROGRAMS, o.SEEDED_WORK, option("--block", "X,Y,Z", "stop in this block; default: 0"),
+            option("--thread", "X,Y,Z", "stop in this thread; default: 0"), COMPILERS, JSON)),
     CliCommand("grade", "score this project, a submission or a class by the rubric",
         "commands.grade:grade", (o.TARGETS, o.GRADING, COMPILERS, JSON), TEST, exercise_action="grade"),
     CliCommand("report", "write the timings so far as a page; `report summary FILE` reads a .ncu-rep",

@@ -66,7 +66,7 @@ class LocalBackend:
     def no_gpu_error(self, done: str) -> VfuncError:
         if why := self._context.machine.why_no_gpu:
             return VfuncError(f"nothing was {done}: there is no GPU here ({why})", WAYS_TO_A_GPU)
-        what = "time" if done == "timed" else "profile"
+        what = "time" if done == "timed" else "Nsight report"
         return VfuncError(f"nothing was {done}: an emulated {what} would mislead", "leave out --on cpu")
 
     def plan(self) -> Plan:
@@ -215,6 +215,10 @@ class LocalBackend:
             outcome["code"] = key_of([self.code(kernel), kernel.launch])[:16]
             if "path" in kernel.built:
                 outcome["path"] = kernel.built["path"]
+        if "counters" in outcome:
+            from .run.counters import add_source_and_occupancy
+
+            add_source_and_occupancy(self.builds, kernel, outcome)
         return outcome
 
     def _built(self, artifact: Artifact) -> Outcome:

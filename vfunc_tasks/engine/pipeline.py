@@ -51,7 +51,7 @@ def plan_runs(
     """Plan for the backend's machine, select, and have the backend look up its builds."""
     request, machine = project.request, backend.machine()
     mode, command = mode_of(request, machine), request.command
-    if mode == "cpu" and command.on_cpu == "refuse":
+    if mode == "cpu" and request.files.profile:  # the options of gfaas ask for a profiler's report
         raise backend.no_gpu_error(_DONE_BY[command.tool])
     if mode == "cpu" and command.on_cpu == "check_only":
         command = TEST

@@ -85,6 +85,11 @@ class Reporter:
             from ..results import timed
 
             notes += timed.complete(result, outcome, gpu, run.target["baseline"], options)
+        if "counters" in outcome:
+            from ..results.counters import add_previous
+
+            name = f"{self._scope}counted {run.label(kernel)} {result['device']}"
+            add_previous(result, outcome.get("code", ""), self._project.memory, name)
         if kept := outcome.get("kept"):
             self._keep_files(run, kernel, kept, result)
         if kernel.name == run.target["reference"] and result["status"] == "passed":

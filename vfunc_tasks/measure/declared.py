@@ -16,7 +16,7 @@ from ..system.process import describe_exit
 from .cases import CaseError, PreparedCase
 from .channel import HARNESS_TIMEOUT, Channel, ChildLost, command, read_if_written
 from .executor import LOADS_PER_RUNNER, Executor, TimingSupport
-from .measurement import Candidate, KernelFailure, Measurement
+from .measurement import Candidate, KernelFailure, Measurement, Start
 
 _Request = tuple[str, dict[str, Any]]  # a method of runtime/runner.py, and its arguments
 
@@ -52,6 +52,7 @@ class Checker:
         self._loaded: dict[str, RunnerReply] = {}
         self.accepted: dict[str, list[list[Checksums]]] = {}  # those that passed, by kernel and input set
         self._layout = layout_for(case, executor.gpu, tool)
+        self._traced_notes: list[str] = []  # of the kernel that is being checked
         # Each kernel has scratch buffers of its own. `capacity` kernels fit in half of the GPU's memory,
         # together with their previous versions and the baseline.
         scratch = sum(each["bytes"] for each in case.layout["parameters"] if each["role"] == "scratch")
@@ -206,10 +207,13 @@ class Checker:
         except KernelFailure as failure:
             measurement |= failure.measurement
             measurement.setdefault("output", self._runner.output() if self._runner else "")
-        return measurement
+        notes, self._traced_notes = [*measurement.get("notes", ()), *dict.fromkeys(self._traced_notes)], []
+        return measurement | {"notes": notes} if notes else measurement
 
     def _launch(self, candidate: Candidate, poison: int, input_set: int, order: str) -> Checksums:
-        return self.call(candidate, "launch", poison=poison, input_set=input_set, order=order)["checksums"]
+        reply = self.call(candidate, "launch", poison=poison, input_set=input_set, order=order)
+        self._traced_notes += reply.get("notes", ())
+        return reply["checksums"]
 
     def _first_failure(self, candidate: Candidate, failure: KernelFailure, adopt: bool) -> KernelFailure:
         """Find the true cause of the first launch's failure."""
@@ -228,16 +232,20 @@ class Checker:
         return failure
 
     def under_tool(
-        self, candidate: Candidate, prefix: list[str], env: dict[str, str], slower: int
+        self,
+        candidate: Candidate,
+        prefix: list[str],
+        env: dict[str, str],
+        slower: int,
+        start: Start | None = None,
     ) -> Measurement:
-        """Launch the kernel in a new runner, which a sanitizer or a profiler starts."""
+        """Launch the kernel in a new runner, which a sanitizer, a profiler or a debugger starts."""
         executor = self._executor
-        assert self._support
-        requests: list[_Request] = [
-            ("open_gpu", {"properties": executor.gpu}),
-            ("load_support", {"path": self._support.kernels, "tracer": None}),
-            ("set_case", {"case": self._layout, "watch": "nothing"}),
-        ]
+        requests: list[_Request] = []
+        if self._support:  # there is a GPU
+            requests.append(("open_gpu", {"properties": executor.gpu}))
+            requests.append(("load_support", {"path": self._support.kernels, "tracer": None}))
+        requests.append(("set_case", {"case": self._layout, "watch": "nothing"}))
         launch = "launch_for_tool", {"profiled": self._tool == "profile"}
         for method, arguments in [*self._load_requests(candidate), launch]:
             requests.append((method, {**arguments, "name": candidate.name}))
@@ -248,7 +256,7 @@ class Checker:
             files = [f"{folder}/requests", f"{folder}/replies", executor.arena_path]
             argv = [*prefix, *command(executor.config.harness_python, "runner", files)]
             env = executor.environment(folder) | env
-            finished = executor.kernel_processes.run(argv, folder, env, timeout)
+            finished = (start or executor.kernel_processes.run)(argv, folder, env, timeout)
             replies = [json.loads(line) for line in read_if_written(f"{folder}/replies").split("\n")[:-1]]
         measurement: Measurement = {"status": "crashed", "output": finished.output}
         if finished.timed_out:

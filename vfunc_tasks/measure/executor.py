@@ -63,6 +63,7 @@ class Executor:
         self.gpu = config.gpu
         self.scripts = Scripts(processes, config.script_python)
         self._emit: Emit = ignore
+        self.progress_path = "" if self.gpu else f"{scratch.new()}/progress"  # of a long emulated launch
         self.untraced = ""  # why CUPTI failed, if it did
         self.arena, self.arena_path = _shared_memory(scratch, named=config.submissions)
         self._sandbox: Limited | None = None
@@ -137,6 +138,7 @@ class Executor:
         caches = {name: f"{jit}/{name.lower()}" for name in environment.JIT_CACHES}
         variables = environment.for_run() | caches if self._sandbox else caches | environment.for_run()
         tracing = {"VFUNC_TRACE": f"{folder}/trace", "VFUNC_CUPTI": self.config.cupti or ""}
+        tracing |= {"VFUNC_PROGRESS": self.progress_path} if self.progress_path else {}
         return variables | tracing | {"CUTE_DSL_LINEINFO": "1", environment.HOLDS_GPU: "1"}
 
     def prepare(self, order: CaseOrder, timeout: float, title: str) -> PreparedCase:

@@ -1,11 +1,12 @@
 """What `measure` is given for a kernel, and what it returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ..model.plan import LaunchSpec, Values
 from ..model.results import Outcome, Status
 from ..runtime.messages import PythonEntry as PythonEntry
+from ..system.process import Finished
 
 
 class Candidate(NamedTuple):
@@ -30,8 +31,15 @@ class Measurement(Outcome, total=False):
     made: dict[str, bytes]  # outputs and profiler reports, by name
 
 
-# Runs a kernel under a tool. It takes the tool's command, more variables, and a factor for the timeout.
-RunUnderTool = Callable[[list[str], dict[str, str], int], Measurement]
+# Runs a process to its end. It takes the command, the folder, the variables and the timeout.
+Start = Callable[[list[str], str, dict[str, str], float | None], Finished]
+
+
+class RunUnderTool(Protocol):
+    def __call__(
+        self, prefix: list[str], env: dict[str, str], slower: int, start: Start | None = None, /
+    ) -> Measurement:
+        """Run a kernel under a tool's command, with more variables and a factor for the timeout."""
 
 
 class KernelFailure(Exception):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from .plan import CaseSet
 
 # What is done with a built kernel. `run` starts a program on the terminal; `check` compares its answer.
-Tool = Literal["run", "check", "time", "sanitize", "profile"]
+Tool = Literal["run", "check", "time", "sanitize", "profile", "debug"]
 
 
 class Command(NamedTuple):
@@ -15,7 +15,7 @@ class Command(NamedTuple):
     tool: Tool | None  # None only builds
     gpu: Literal["none", "shared", "exclusive"]
     # Without a GPU. `check_only` does what `test` does, and then fails.
-    on_cpu: Literal["emulate", "check_only", "refuse"] = "emulate"
+    on_cpu: Literal["emulate", "check_only"] = "emulate"
     cached: bool = True
     history: bool = False  # its results are added to the project's history
     interactive: bool = False  # it runs one case, and passes on the program's streams and exit code
@@ -26,6 +26,7 @@ RUN = Command("run", "Running", "test", "run", "shared", cached=False, interacti
 TEST = Command("test", "Testing", "test", "check", "shared")
 BENCH = Command("bench", "Timing", "bench", "time", "exclusive", "check_only", history=True)
 SANITIZE = Command("sanitize", "Sanitizing", "test", "sanitize", "shared")
-PROFILE = Command("profile", "Profiling", "bench", "profile", "exclusive", "refuse", history=True)
+PROFILE = Command("profile", "Profiling", "bench", "profile", "exclusive", history=True)
+DEBUG = Command("debug", "Debugging", "test", "debug", "shared", cached=False, interactive=True)
 
-COMMANDS = {command.name: command for command in (BUILD, RUN, TEST, BENCH, SANITIZE, PROFILE)}
+COMMANDS = {command.name: command for command in (BUILD, RUN, TEST, BENCH, SANITIZE, PROFILE, DEBUG)}

@@ -60,6 +60,7 @@ class RunOptions(NamedTuple):
     warm: bool = False  # buffers start each launch in L2
     against: str | None = None  # a git revision
     fail_slower: float | None = None  # 0.03 for 3%
+    thread: Sequence[int] = ()  # where a debugger stops: the block's three coordinates, then the thread's
     # For programs.
     args: Sequence[str] = ()  # after the manifest's
     env: Mapping[str, str] | None = None

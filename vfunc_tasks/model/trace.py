@@ -93,6 +93,11 @@ def findings(records: Iterable[Record]) -> list["Finding"]:
     return [finding | {"file": finding.get("file", "").removeprefix("./")} for finding in found]
 
 
+def messages(records: Iterable[Record], kind: str) -> list[str]:
+    """Of the records of type `note` (something to know) or `needs_gpu` (why emulation cannot go on)."""
+    return list(dict.fromkeys(record["message"] for record in records if record["type"] == kind))
+
+
 def describe_finding(finding: "Finding") -> str:
     place = f"{finding['file']}:{finding['line']}: " if finding.get("file") else ""
     indexes = {"block": finding.get("block"), "thread": finding.get("thread")}

@@ -29,7 +29,7 @@ class Compile(NamedTuple):
     output: str = "unit.o"
     rdc: bool = False
     shared: bool = False  # the object is for a shared library
-    sanitize: bool = False
+    purpose: str = ""  # of an emulated build: see `Context`
     host_only: bool = False  # nvcc hands the source to the host compiler as it is
 
 
@@ -101,7 +101,7 @@ EMULATED_COMPILE: Command = [
     "${vfunc}/emulator/cc.py",
     "--cxx",
     "${cxx}",
-    "{% if sanitize %}--sanitize{% endif %}",
+    "{% if purpose %}--{{ purpose }}{% endif %}",
     "{% if host_only %}--host-only{% endif %}",
     ("archs", "-arch={{ it }}"),
     _STD,

@@ -27,7 +27,7 @@ class Overrides(NamedTuple):
 
 class Context(NamedTuple):
     mode: Mode
-    sanitize: bool  # the emulator checks every access
+    purpose: str  # of a special build: `sanitize` or `count` under emulation, or `debug`; else empty
     capability: int | None  # of the GPU here, such as 90
     supported: list[str]  # the archs that nvcc compiles for; empty without nvcc
     nvcc: str  # its name and version, for messages

@@ -64,6 +64,7 @@ class RunnerReply(TypedDict, total=False):
     checksums: Checksums  # of the outputs; from `sample`, of those that the oracle must judge
     input_set: int  # the one that gave those outputs
     times: "Times"
+    notes: list[str]  # from the trace
 
 
 class Details(TypedDict, total=False):

@@ -39,6 +39,7 @@ class Runner(Service):
         self._scopes: dict[str, Scope] = {}  # the modules of each Python kernel
         self._unjudged: set[str] = set()  # kernels' names with checksums that `sample` has seen
         self._trace = open(os.environ["VFUNC_TRACE"], "a+", errors="replace")  # noqa: SIM115
+        self._notes: list[str] = []  # from the trace, for the next reply to `launch`
 
     def import_driver(self) -> None:
         try:
@@ -93,6 +94,8 @@ class Runner(Service):
 
     def set_case(self, case: CaseLayout, watch: Watch) -> None:
         """Give the next kernels new buffers, and forget the loaded ones."""
+        os.environ["VFUNC_SANITIZE"] = "1" if watch == "checksums" else ""  # for Triton's interpreter
+        self._notes = []
         self.open_case(case)
         self._parameters, self._scalars, self._watch = case["parameters"], case["scalars"], watch
         self._kernels.clear()
@@ -188,21 +191,23 @@ class Runner(Service):
         self._device.synchronize()
         with self._checking_trace():
             self._kernels[name]()
-        return {"violations": by_setup or workspace.violations(), "checksums": workspace.output_checksums()}
+        notes, self._notes = self._notes, []
+        violations = by_setup or workspace.violations()
+        return {"violations": violations, "checksums": workspace.output_checksums(), "notes": notes}
 
     def launch_for_tool(self, name: str, profiled: bool) -> None:
-        """A profiler gets the second launch, since the first may compile or tune."""
-        assert self._workspace and self._gpu
+        """A GPU's profiler gets the second launch, since the first may compile or tune."""
+        assert self._workspace
         self._activate(name)
-        for captured in (False, True) if profiled else (False,):
+        for captured in (False, True) if profiled and self._gpu else (profiled,):
             self._workspace.reset(0, 0)
-            self._gpu.synchronize()
+            self._device.synchronize()
             if captured:
-                self._gpu.profile(True)
+                self._device.profile(True)
             with self._checking_trace():
                 self._kernels[name]()
         if profiled:
-            self._gpu.profile(False)
+            self._device.profile(False)
 
     def sample(
         self,
@@ -281,6 +286,9 @@ class Runner(Service):
             raise Refusal(f"{problem}; use --timer events")
         if fault := trace.first_fault(records):
             raise Fault(trace.describe(fault), findings=trace.findings(records), error=fault)
+        if reasons := trace.messages(records, "needs_gpu"):
+            raise Refusal(reasons[0], skip=True)
+        self._notes += trace.messages(records, "note")
         return records
 
     @contextlib.contextmanager
@@ -289,8 +297,8 @@ class Runner(Service):
         try:
             yield
             self._device.synchronize()
-        except Fault as fault:
-            if not fault.details.get("excess"):
+        except Refusal as refusal:
+            if not refusal.details.get("excess"):
                 self._records()
             raise
         self._records()

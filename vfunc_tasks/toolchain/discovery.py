@@ -24,6 +24,8 @@ _USUAL_TOOLKITS = ("/usr/local/cuda", "/opt/cuda")
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "/etc/ld.so.cache")
 _HOST_PROGRAMS = {"gcc": "g++", "clang": "clang++"}
 _WHAT_TO_INSTALL = {
+    "gdb": "it, as with `apt install gdb`",
+    "cuda-gdb": "the CUDA toolkit's, or use --on cpu",
     "compute-sanitizer": "the CUDA toolkit's, or use --on cpu",
     "ncu": "Nsight Compute",
     "nsys": "Nsight Systems",

@@ -15,6 +15,9 @@ _EMULATOR = [*_HOST, "-pthread", "-I${vfunc}/emulator/include", "-c"]
 
 TRACER = _step("tracer", _TRACER, "runtime/native/tracer.cpp", "tracer.so", [])
 EMULATOR_RUNTIME = _step("emulator", _EMULATOR, "emulator/runtime/runtime.cpp", "runtime.o", [])
+COUNTING_RUNTIME = _step(
+    "counting emulator", [*_EMULATOR, "-DVFEMU_COUNTER"], "emulator/runtime/runtime.cpp", "runtime.o", []
+)
 
 
 def harness_kernels(arch: str) -> Step:

@@ -19,7 +19,7 @@ from ...model.package import PACKAGE
 from ...model.results import Resources, Status
 from ...model.step import NVRTC, Step, library_folders, placeholders, render
 from ...system.process import Processes
-from ...toolchain.support_steps import EMULATOR_RUNTIME
+from ...toolchain.support_steps import COUNTING_RUNTIME, EMULATOR_RUNTIME
 from .. import reasons
 from ..project.context import BuildContext
 from ..reasons import Facts
@@ -63,7 +63,7 @@ class Builds:
         self.failures: dict[str, tuple[Status, str]] = {}
         self.rebuild = context.request.fresh
         self.has_uncacheable = False
-        self._steps = {EMULATOR_RUNTIME.name: EMULATOR_RUNTIME}
+        self._steps = {step.name: step for step in (EMULATOR_RUNTIME, COUNTING_RUNTIME)}
         self._missed: set[str] = set()
         self._missed_sources = Counter[str]()
         self._expects_edit = False

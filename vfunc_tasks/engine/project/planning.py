@@ -15,6 +15,13 @@ from .deps import CUTLASS_REPOSITORY, Deps
 from .machine import Machine, mode_of
 from .state import ProjectState
 
+_PURPOSES: dict[tuple[str, str | None], str] = {
+    ("cpu", "sanitize"): "sanitize",
+    ("cpu", "profile"): "count",
+    ("cpu", "debug"): "debug",
+    ("gpu", "debug"): "debug",
+}
+
 
 def plan_for(project: ProjectState, machine: Machine, request: Request | None = None) -> Plan:
     """Give `request` to plan another one than the project's own."""
@@ -56,9 +63,10 @@ def _context(request: Request, machine: Machine) -> Context:
         if request.grading
         else None
     )
+    for_debugger = ["-g", "-G"] if request.command.tool == "debug" and mode == "gpu" else []
     return Context(
         mode=mode,
-        sanitize=request.command.tool == "sanitize" and mode == "cpu",
+        purpose=_PURPOSES.get((mode, request.command.tool), ""),
         capability=gpu["capability"] if gpu else None,
         supported=cuda["archs"] if cuda else [],
         nvcc=cuda["title"] if cuda else "",
@@ -68,7 +76,9 @@ def _context(request: Request, machine: Machine) -> Context:
         sources=dict(sources or {}),
         source_targets=list(request.selection.targets) if sources else [],
         overrides=Overrides(
-            flags=list(request.build.flags), params=dict(request.run.params or {}), hidden_cases=hidden
+            flags=[*request.build.flags, *for_debugger],
+            params=dict(request.run.params or {}),
+            hidden_cases=hidden,
         ),
     )
 

@@ -129,11 +129,9 @@ class DeclaredCases:
         together = bool(gpu and 8 * (case.layout["size"] + _CONTEXT_BYTES) < gpu["memory_bytes"])
         for name in staged.due:
             checker.make_room()
-            checked, under_tool = (
-                checker.check(staged.candidates[name]),
-                partial(checker.under_tool, staged.candidates[name]),
-            )
-            yield name, tools.inspect(self._builds, run, staged.kernels[name], checked, under_tool, together)
+            check = partial(checker.check, staged.candidates[name])
+            under_tool = partial(checker.under_tool, staged.candidates[name])
+            yield name, tools.inspect(self._builds, run, staged.kernels[name], check, under_tool, together)
 
     def _timer_notes(self, measurement: Measurement) -> list[str]:
         if measurement.get("timer") != "events":

@@ -3,7 +3,7 @@
 from ...model.build_paths import ADHOC, safe
 from ...model.plan import Artifact
 from ...model.step import Step
-from ...toolchain.support_steps import EMULATOR_RUNTIME
+from ...toolchain.support_steps import COUNTING_RUNTIME, EMULATOR_RUNTIME
 from .. import command_lines, flags
 from ..command_lines import Compile, Link, render
 from ..settings import Settings
@@ -19,6 +19,8 @@ def plan(build: Build) -> Artifact:
     # A program is placed in build/, unless it is emulated, or is a named file that is only being run.
     if not build.entry and (mode == "build" or (mode == "gpu" and build.target != ADHOC)):
         artifact["path"] = artifact["stem"]
+    if build.context.purpose == "debug":  # a slow build must not take the place of the usual one
+        artifact.pop("path", None)
     return artifact
 
 
@@ -48,7 +50,8 @@ def emulated(build: Build, nvcc_checks: list[str], listings: dict[str, str]) -> 
     objects = [_add_emulated_object(build, source) for source in _sources(build)]
     for name in objects:
         steps.add(build, build.steps[name]._replace(nvcc_checks=nvcc_checks))
-    link = _add_link(build, [*objects, EMULATOR_RUNTIME.name], for_emulator=True)
+    runtime = COUNTING_RUNTIME if build.context.purpose == "count" else EMULATOR_RUNTIME
+    link = _add_link(build, [*objects, runtime.name], for_emulator=True)
     base = build.base([link], listings)
     return {**base, "kind": "library" if build.entry else "program", "nvcc_checks": nvcc_checks, "libs": []}
 
@@ -95,7 +98,7 @@ def _add_nvcc_object(build: Build, source: Source, options: Compile) -> str:
 
 def _add_emulated_object(build: Build, source: Source) -> str:
     archs = hardware.needed_archs(_arch_settings(build, source.part), build.context)
-    options = steps.compile_options(source, archs)._replace(sanitize=build.context.sanitize)
+    options = steps.compile_options(source, archs)._replace(purpose=build.context.purpose)
     is_cuda = not source.path.endswith((".cpp", ".cc", ".cxx")) or flags.sets_language(options.flags)
     options = options._replace(host_only=not is_cuda)
     command = command_lines.EMULATED_C if source.path.endswith(".c") else command_lines.EMULATED_COMPILE
@@ -118,7 +121,8 @@ def _title(source: Source) -> str:
 
 
 def _on_cpu(build: Build, title: str) -> str:
-    return f"{title} (cpu, sanitized)" if build.context.sanitize else f"{title} (cpu)"
+    how = {"": "", "sanitize": ", sanitized", "count": ", counted", "debug": ", for debugging"}
+    return f"{title} (cpu{how[build.context.purpose]})"
 
 
 def _add_link(build: Build, objects: list[str], for_emulator: bool = False) -> str:

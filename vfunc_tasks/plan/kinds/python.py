@@ -32,9 +32,13 @@ def plan(build: Build) -> Artifact:
 
 def _why_it_cannot_run(build: Build) -> str:
     context, settings = build.context, build.kernel.settings
+    if context.purpose == "debug":
+        return "`vfunc debug` takes only CUDA C++ kernels"
     if context.mode == "cpu":
-        unchecked = "the emulator's sanitizer cannot check Python kernels" if context.sanitize else ""
-        return hardware.why_framework_needs_gpu(build) or unchecked
+        unfit = {"count": "needs a GPU: the emulator counts only CUDA C++ kernels"}
+        if not build.tree.uses(build.kernel.files, build.kernel.folders, ["triton."]):
+            unfit["sanitize"] = "of Python kernels, the emulator's sanitizer checks only Triton's"
+        return hardware.why_framework_needs_gpu(build) or unfit.get(context.purpose, "")
     # Python kernels compile for the GPU that they find, so the project's `archs` do not restrict them.
     restricted = context.mode == "gpu" and settings.archs_restrict and settings.archs
     if restricted and not archs.best(settings.archs, context.capability or 0):

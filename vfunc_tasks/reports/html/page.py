@@ -10,7 +10,7 @@ from markupsafe import Markup
 from ...model.results import Observation
 from ...results import timing
 from .. import tables
-from . import plot
+from . import counters, plot
 from .sections import sections
 
 
@@ -44,6 +44,7 @@ def render(template: str, scripts: list[str], **values: object) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     formats = (tables.figure, tables.interval, tables.moment, tables.revision, tables.status, plot.duration)
     environment.filters |= {each.__name__: each for each in (*formats, timing.counted_us, timing.warnings)}
+    environment.globals["counted"] = counters.view
     scripts = [*scripts, _asset("page.js")]
     return environment.get_template(template).render(
         policy=_policy(scripts), style=Markup(_asset("page.css")), scripts=map(Markup, scripts), **values
