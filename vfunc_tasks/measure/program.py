@@ -15,7 +15,7 @@ from ..runtime.serve import missing_module
 from ..system.process import OUTPUT_LIMIT, Finished, describe_exit
 from .channel import KEPT_OUTPUT
 from .executor import Executor
-from .measurement import KernelFailure, Measurement
+from .measurement import KernelFailure, Measurement, Start
 from .sampling import FEWEST_SAMPLES, Samples, summarize
 
 # A program starts a new context on every run, so it gets few samples: `MOST_RUNS` if they fit in the budget.
@@ -33,6 +33,7 @@ class Program(NamedTuple):
     prefix: tuple[str, ...] = ()  # a tool that starts it
     cwd: str | None = None  # instead of a scratch folder
     split_streams: bool = False  # return its standard output and error separately, as `streams`
+    start: Start | None = None  # instead of the executor's processes
 
 
 def _copy(source: str, destination: str) -> None:
@@ -63,6 +64,8 @@ def run_once(
             if program.script:
                 script = program.script | {"args": args, "cwd": cwd}
                 finished, report = executor.scripts.run(script, program.prefix, env, folder, **options)
+            elif program.start:
+                finished = program.start([*program.prefix, program.path, *args], cwd, env, program.timeout)
             else:
                 argv = [*program.prefix, program.path, *args]
                 finished = executor.kernel_processes.run(argv, cwd, env, **options)
@@ -77,6 +80,8 @@ def run_once(
             _add_report(measurement, report, executor.scripts.python, folder)
         if findings := trace.findings(records):
             measurement["findings"] = findings
+        if notes := trace.messages(records, "note"):
+            measurement["notes"] = notes
         measurement["output"] = _shortened(finished.output)
         if not finished.timed_out:
             measurement["exit_code"] = finished.code
@@ -98,6 +103,8 @@ def _judge(
         status, message = "timeout", f"did not finish in {program.timeout:g} s"
     elif finished.code in program.spec["skip_exit"]:
         status, message = "skipped", f"exited with {finished.code}, which means skipped"
+    elif not fault and (reasons := trace.messages(records, "needs_gpu")):
+        status, message = "skipped", reasons[0]
     elif problem := trace.tracing_fault(records):
         status, message = "error", problem
     elif fault and program.swept and trace.exceeds_resources(fault, executor.gpu):
@@ -160,12 +167,18 @@ def test(executor: Executor, root: str, program: Program) -> Measurement:
 
 
 def under_tool(
-    executor: Executor, root: str, program: Program, prefix: list[str], env: dict[str, str], slower: int
+    executor: Executor,
+    root: str,
+    program: Program,
+    prefix: list[str],
+    env: dict[str, str],
+    slower: int,
+    start: Start | None = None,
 ) -> Measurement:
     """There is no tracer, since the tool needs CUPTI, and no `expect`, since the tool adds to the output."""
     spec = program.spec | {"env": program.spec["env"] | env, "expect": None, "outputs": []}
     timeout = program.timeout and program.timeout * slower
-    program = program._replace(spec=spec, timeout=timeout, prefix=tuple(prefix))
+    program = program._replace(spec=spec, timeout=timeout, prefix=tuple(prefix), start=start)
     return run_once(executor, root, program._replace(swept=False, tracer=None, split_streams=False))[0]
 
 

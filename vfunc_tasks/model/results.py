@@ -9,6 +9,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 from .plan import Values
 
 Status = Literal["passed", "wrong", "crashed", "timeout", "build_failed", "skipped", "error"]
+CounterKind = Literal["global_load", "global_store", "shared_load", "shared_store", "branch"]
 
 
 class Resources(TypedDict, total=False):
@@ -60,6 +61,36 @@ class HotLine(TypedDict):
     stall: NotRequired[str]
 
 
+class Counter(TypedDict):
+    file: str
+    line: int
+    kind: CounterKind
+    requests: int
+    actual: int
+    ideal: int
+
+
+class CostlyLine(TypedDict):
+    file: str
+    line: int
+    kind: CounterKind
+    message: str
+    help: str
+    lanes: NotRequired[list[int | None]]  # these two are only known under emulation
+    bytes: NotRequired[int]
+
+
+class SourceLine(TypedDict):
+    file: str
+    line: int
+    text: str
+
+
+class PreviousCounts(TypedDict):
+    counters: list[Counter]
+    occupancy: NotRequired[float]
+
+
 class ProfiledLaunch(TypedDict, total=False):
     name: Required[str]
     symbol: str
@@ -79,6 +110,10 @@ class ProfiledLaunch(TypedDict, total=False):
     hot_lines: list[HotLine]
     hot_lines_by: Literal["samples", "instructions"]
     advice: list[str]
+    arch: str
+    blocks_counted: int
+    dynamic_shared_bytes: int
+    counters: list[Counter]  # only until they are added up for the result
     # Only `report summary` shows these.
     counts: dict[str, float]
     device: str
@@ -86,9 +121,11 @@ class ProfiledLaunch(TypedDict, total=False):
 
 class Profile(TypedDict):
     name: str
-    tool: Literal["ncu", "nsys"]
-    path: str
+    tool: Literal["ncu", "nsys", "emulator"]
+    path: NotRequired[str]  # the emulator writes no report
     launches: list[ProfiledLaunch]
+    costly_lines: NotRequired[list[CostlyLine]]
+    source: NotRequired[list[SourceLine]]
 
 
 class Work(TypedDict):
@@ -135,6 +172,8 @@ class Observed(Timing, Resources, total=False):
     vs_baseline: Comparison
     vs_previous: Comparison
     profiles: list[Profile]
+    counters: list[Counter]
+    occupancy: float
     path: str
     # For gfaas's JSON.
     streams: list[str]
@@ -176,6 +215,7 @@ class Result(Observed, Rates, total=False):
     baseline: str
     speed_vs_baseline: float
     too_slow: bool
+    previous_counts: PreviousCounts
     rank: int
     on: str
     # From `grade`.

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..model.commands import COMMANDS
 from ..model.events import StepStatus
 from ..model.plan import Values
-from ..model.results import Status
+from ..model.results import CounterKind, Status
 
 if TYPE_CHECKING:
     StepKind = str
@@ -96,13 +96,50 @@ class HotLine(Model):
     stall: str | None = about("The most common reason for stalls on this line.")
 
 
+class Counter(Model):
+    """What the warps spent on one source line, for one kind of work. Sampled counts are scaled to the grid."""
+
+    file: str
+    line: int
+    kind: CounterKind
+    requests: int = about("How often a warp did it. An atomic counts as a store.", ...)
+    actual: int = about("Sectors for global memory, wavefronts for shared memory, paths for a branch.", ...)
+    ideal: int = about("The same with perfect coalescing, no bank conflict and no divergence.", ...)
+
+
+class CostlyLine(Model):
+    """A row of `counters` that is well above its ideal, explained."""
+
+    file: str
+    line: int
+    kind: CounterKind
+    message: str = about("What the line does. It reads on from `FILE:LINE`.", ...)
+    help: str
+    lanes: list[int | None] | None = about(
+        "Under emulation, the worst request: each lane's offset from a multiple of 128 bytes, or its path. "
+        "Null for a lane that is idle."
+    )
+    bytes: int | None = about("How much each of those lanes accesses.")
+
+
+class SourceLine(Model):
+    file: str
+    line: int
+    text: str
+
+
+class PreviousCounts(Model):
+    counters: list[Counter]
+    occupancy: float | None = None
+
+
 class ProfiledLaunch(Model):
     """A profiler's findings for one kernel launch. Fields that it did not collect are absent."""
 
     name: str
     symbol: str | None = about("The mangled name.")
     duration_us: float | None = about("Measured under the profiler, so do not compare it with `bench`.")
-    count: int | None = about("From Nsight Systems: how many launches `duration_us` is the total of.")
+    count: int | None = about("From Nsight Systems or the emulator: how many launches this is the total of.")
     bottleneck: str | None = about("What limits the kernel's speed, in a few words.")
     compute_percent: float | None = about("The busiest compute unit's throughput, in percent of its peak.")
     memory_percent: float | None = about("The busiest memory unit's throughput, in percent of its peak.")
@@ -117,13 +154,18 @@ class ProfiledLaunch(Model):
     hot_lines: list[HotLine] | None = None
     hot_lines_by: Literal["samples", "instructions"] | None = about("What the hot lines are ranked by.")
     advice: list[str] | None = about("Advice from Nsight Compute's rules, the largest estimated gain first.")
+    arch: str | None = about("From the emulator: the arch that the registers and the occupancy are for.")
+    blocks_counted: int | None = about("From the emulator, if it sampled: how many of the grid's blocks ran.")
+    dynamic_shared_bytes: int | None = None
 
 
 class Profile(Model):
     name: str = about("The name of its table in the manifest, or `default`.", ...)
-    tool: Literal["ncu", "nsys"]
+    tool: Literal["ncu", "nsys", "emulator"]
     path: str | None = about("The report, relative to the project.")
     launches: list[ProfiledLaunch]
+    costly_lines: list[CostlyLine] | None = about("The most wasteful first.")
+    source: list[SourceLine] | None = about("The lines that have counters, and those around them.")
 
 
 class Result(Model):
@@ -178,6 +220,11 @@ class Result(Model):
     peak_flops_per_second: float | None = about("The device's peak for the inputs' type.")
     peak_bytes_per_second: float | None = None
     profiles: list[Profile] | None = None
+    occupancy: float | None = about(
+        "From `profile`: the theoretical occupancy of the busiest launch, 0 to 1."
+    )
+    counters: list[Counter] | None = about("From `profile`: a row for each source line and kind.")
+    previous_counts: PreviousCounts | None = about("Those of the last profile, if the kernel changed since.")
     step: Literal["test", "sanitize", "bench"] | None = about("From `grade`: the step that was run.")
     submission: str | None = about("From `grade`: the submission's name.")
     on: str | None = about("With `--on a,b`: the backend on which it ran.")

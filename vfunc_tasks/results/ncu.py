@@ -9,10 +9,11 @@ import re
 import sys
 from collections import Counter, defaultdict
 from os.path import normpath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
-    from ..model.results import HotLine, ProfiledLaunch, Stall
+    from ..model.results import Counter as Row
+    from ..model.results import CounterKind, HotLine, ProfiledLaunch, Stall
 
 NO_MODULE = 3
 SHOWN = 5
@@ -30,7 +31,7 @@ _COUNTS = {
     "l2_write_sectors": ["lts__t_sectors_op_write.sum"],
 }
 _MEMORY_UNITS = {"DRAM bandwidth": "gpu__dram", "L2 bandwidth": "lts_", "L1 and shared memory": "l1tex_"}
-_LIMITS = {
+LIMITS = {
     "warps": "the block size",
     "registers": "registers",
     "shared_mem": "shared memory",
@@ -56,6 +57,11 @@ _STALLS = {
     "gmma": "waiting for a warpgroup's matrix product",
     "sleeping": "asleep",
 }
+_BY_SPACE = {"global": "memory_l2_theoretical_sectors_global", "shared": "memory_l1_wavefronts_shared"}
+_DIVERGENT = "smsp__branch_targets_threads_divergent"
+_BUILT_IN = re.compile(
+    r"/(sm_\d+|device|cuda)_\w+\.hpp$"
+)  # the headers that define atomicAdd, __ldg and others
 _BUSY_PERCENT = 60
 _OF_THE_WHOLE_KERNEL = 2  # a type of speedup estimate; the other type applies to one hardware unit only
 
@@ -97,18 +103,58 @@ def _stalls(action: Any) -> "list[Stall]":
     ]
 
 
+def _by_instruction(action: Any, name: str) -> dict[int, int]:
+    metric = action.metric_by_name(name)
+    if not (metric and metric.has_correlation_ids() and (addresses := metric.correlation_ids())):
+        return {}
+    return {addresses.as_uint64(index): metric.as_uint64(index) for index in range(metric.num_instances())}
+
+
+def _counters(action: Any) -> "list[Row]":
+    """A row for each instruction and kind. One in a built-in function gets the line of the code before it."""
+    costs = {
+        space: (_by_instruction(action, name), _by_instruction(action, f"{name}_ideal"))
+        for space, name in _BY_SPACE.items()
+    }
+    divergent, rows, place = _by_instruction(action, _DIVERGENT), list["Row"](), None
+    for address, executed in sorted(_by_instruction(action, "inst_executed").items()):
+        if (own := action.source_info(address)) and not (place and _BUILT_IN.search(own.file_name())):
+            place = normpath(own.file_name()), own.line()
+        if not (place and executed):
+            continue
+        figures = {"branch": (executed + divergent[address], executed)} if address in divergent else {}
+        for space, (actual, ideal) in costs.items():
+            if actual.get(address):
+                opcode = re.sub(r"^\s*(@\S+\s+)?", "", action.sass_by_pc(address))
+                copies_in = space == "shared" and opcode.startswith("LDGSTS")
+                way = "load" if opcode.startswith("LD") and not copies_in else "store"
+                figures[f"{space}_{way}"] = actual[address], ideal.get(address, actual[address])
+        # `executed` includes warps whose lanes were all switched off. A real request costs at least 1.
+        for name, (spent, least) in figures.items():
+            (file, line), kind, requests = place, cast("CounterKind", name), min(executed, least)
+            rows.append(
+                {
+                    "file": file,
+                    "line": line,
+                    "kind": kind,
+                    "requests": requests,
+                    "actual": spent,
+                    "ideal": least,
+                }
+            )
+    return rows
+
+
 def _hot_lines(action: Any, names: list[str]) -> "list[HotLine] | None":
     """The source lines with the largest counts of these metrics; None if the report has no such counts."""
     lines: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
     total = 0
     for name in names:
-        metric, reason = action.metric_by_name(name), name.partition(_SAMPLED)[2]  # empty for instructions
-        if metric and metric.has_correlation_ids() and (addresses := metric.correlation_ids()):
-            for index in range(metric.num_instances()):
-                count = metric.as_uint64(index)
-                total += count
-                if count and (place := action.source_info(addresses.as_uint64(index))):
-                    lines[place.file_name(), place.line()][reason] += count
+        reason = name.partition(_SAMPLED)[2]  # empty for instructions
+        for address, count in _by_instruction(action, name).items():
+            total += count
+            if count and (place := action.source_info(address)):
+                lines[place.file_name(), place.line()][reason] += count
     if not total:
         return None
     texts = dict(action.source_files())
@@ -155,7 +201,7 @@ def _launch(action: Any) -> "ProfiledLaunch":
     if None not in (row["compute_percent"], row["memory_percent"]):
         row["bottleneck"] = _bottleneck(action, row["compute_percent"], row["memory_percent"])
     if (row["theoretical_occupancy_percent"] or 100) < 100:
-        limits = {what: _value(action, f"launch__occupancy_limit_{key}") for key, what in _LIMITS.items()}
+        limits = {what: _value(action, f"launch__occupancy_limit_{key}") for key, what in LIMITS.items()}
         lowest = min(filter(None, limits.values()), default=-1)
         row["occupancy_limit"] = " and ".join(what for what, limit in limits.items() if limit == lowest)
     row["registers"] = _rounded(action, "launch__registers_per_thread")
@@ -170,6 +216,7 @@ def _launch(action: Any) -> "ProfiledLaunch":
     if lines:
         row["hot_lines"], row["hot_lines_by"] = lines, "instructions" if sampled is None else "samples"
     row["advice"], row["counts"] = _advice(action), counts
+    row["counters"] = _counters(action)
     row["device"] = _value(action, "device__attribute_display_name")
     return row
 

@@ -12,6 +12,7 @@ from typing import Literal
 from ..errors import VfuncError
 from ..model.results import ProfiledLaunch
 from . import ncu
+from .counters import added_up
 
 _MODULE_FOLDERS = (
     "/opt/nvidia/nsight-compute/*",
@@ -31,7 +32,7 @@ _KERNELS = """
 
 
 def read_ncu(path: str) -> list[ProfiledLaunch]:
-    """One row for each launch, with its raw `counts` and its `device` as well."""
+    """One row for each launch, with its raw `counts`, its `counters` and its `device` as well."""
     if not os.path.isfile(path):
         raise VfuncError(f"there is no file `{path}`")
     matches = (sorted(glob.glob(f"{each}/extras/python"), reverse=True) for each in _MODULE_FOLDERS)
@@ -44,7 +45,7 @@ def read_ncu(path: str) -> list[ProfiledLaunch]:
     if not rows:
         why = done.stderr.strip().rpartition("\n")[2]
         raise VfuncError(f"{path} is not a Nsight Compute report with a kernel in it", why[:300])
-    return list(rows)
+    return [row | {"counters": added_up(row["counters"])} if "counters" in row else row for row in rows]
 
 
 def read_nsys(database: str) -> list[ProfiledLaunch]:

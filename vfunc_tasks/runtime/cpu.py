@@ -9,6 +9,7 @@ from .device import Fault, Library, Region
 from .messages import Refusal
 
 _TO_DEVICE, _TO_HOST, _WITHIN = 1, 2, 3
+_SLACK = 64 << 10  # after each buffer, so that an overrun of one is never a valid access to the next
 
 
 class HostDevice:
@@ -20,7 +21,7 @@ class HostDevice:
         self._blocks: dict[int, mmap.mmap] = {}
 
     def alloc(self, size: int) -> int:
-        block = mmap.mmap(-1, size)
+        block = mmap.mmap(-1, size + _SLACK)
         address = ctypes.addressof(ctypes.c_char.from_buffer(block))
         self._blocks[address] = block
         return address
@@ -50,6 +51,9 @@ class HostDevice:
 
     def synchronize(self) -> None:
         """There is nothing to wait for: a call on the host returns when its work is done."""
+
+    def profile(self, on: bool) -> None:
+        """Nothing counts what Python does."""
 
 
 class EmulatedDevice(HostDevice):
@@ -94,3 +98,6 @@ class EmulatedDevice(HostDevice):
     def synchronize(self) -> None:
         if error := self._error("cudaDeviceSynchronize"):
             raise Fault(f"a kernel faulted: {error}")
+
+    def profile(self, on: bool) -> None:
+        self._call("cudaProfilerStart" if on else "cudaProfilerStop")

@@ -29,12 +29,13 @@ def run(options: Namespace, report: Report) -> int:
     if options.files and not (options.target or options.jsonl):
         from ..gfaas.files import run_file
 
+        report.request = request_for(options)
         return run_file(options, report)
     return carry_out(options, report)
 
 
 def carry_out(options: Namespace, report: Report) -> int:
-    request = request_for(options)
+    request = report.request = request_for(options)
     request = request._replace(run=request.run._replace(attached=report.form == "text"))
     run_once = partial(_run_once, [path_of(options, path) for path in getattr(options, "export", ())])
     if getattr(options, "watch", False):

@@ -3,7 +3,8 @@
 import re
 import textwrap
 
-from ...model.results import Profile, ProfiledLaunch
+from ...model.results import Profile, ProfiledLaunch, Result
+from .counters import show_counters
 from .terminal import Terminal
 
 _SHOWN_LAUNCHES = 6
@@ -34,6 +35,8 @@ def _occupancy(launch: ProfiledLaunch) -> str:
     parts = [f"{launch['occupancy_percent']:.0f}% achieved"] if "occupancy_percent" in launch else []
     if "theoretical_occupancy_percent" in launch:
         parts.append(f"{launch['theoretical_occupancy_percent']:.0f}% possible")
+    if "arch" in launch:
+        parts[-1] += f" on {launch['arch']}"
     if "occupancy_limit" in launch:
         parts.append(f"limited by {launch['occupancy_limit']}")
     return ", ".join(parts)
@@ -51,6 +54,7 @@ def show_launch(terminal: Terminal, launch: ProfiledLaunch, verbose: bool) -> No
     facts += [f"{launch['count']:,} launches"] if launch.get("count", 1) > 1 else []
     facts += [f"{key} {'×'.join(map(str, launch[key]))}" for key in ("grid", "block") if key in launch]
     facts += [f"{launch['registers']} registers"] if "registers" in launch else []
+    facts += [f"a sample of {launch['blocks_counted']:,} blocks"] if "blocks_counted" in launch else []
     stalls = [
         f"{stall['share']:3.0%} {stall['reason']}" + (f": {stall['meaning']}" if "meaning" in stall else "")
         for stall in launch.get("stalls", [])[:3]
@@ -75,11 +79,14 @@ def show_launch(terminal: Terminal, launch: ProfiledLaunch, verbose: bool) -> No
             terminal.status(title, "\n".join(rows), "cyan")
 
 
-def show_profile(terminal: Terminal, profile: Profile, verbose: bool) -> None:
+def show_profile(terminal: Terminal, result: Result, profile: Profile, verbose: bool) -> None:
     launches = profile["launches"]
     for launch in launches if verbose else launches[:_SHOWN_LAUNCHES]:
         show_launch(terminal, launch, verbose)
     if len(launches) > _SHOWN_LAUNCHES and not verbose:
-        terminal.status("", f"and {len(launches) - _SHOWN_LAUNCHES} shorter ones, which -v shows")
-    terminal.status("report", profile["path"], "cyan")
+        terminal.status("", f"and {len(launches) - _SHOWN_LAUNCHES} lesser ones, which -v shows")
+    if "costly_lines" in profile:
+        show_counters(terminal, result, profile, verbose)
+    if "path" in profile:
+        terminal.status("report", profile["path"], "cyan")
     terminal.write("\n")

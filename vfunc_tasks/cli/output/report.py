@@ -10,6 +10,7 @@ from typing import Literal, assert_never, get_args
 from ...errors import ManifestError, VfuncError
 from ...model import events
 from ...model.commands import BUILD, Command
+from ...model.request import Request
 from ...model.results import Result, Status
 from ...results import exit_codes
 from .names import age, plural, result_name
@@ -51,6 +52,7 @@ class Report:
         """`name` is the document's `command`. `command` decides how results are shown."""
         self.name, self.form, self.verbose, self.out, self.err = name, form, verbose, out, err
         self.command = command
+        self.request: Request | None = None  # if it is set, a failure is followed by the command to try next
         self.steps: list[events.StepRecord] = []
         self.results: list[Result] = []
         self.call_id: str | None = None  # of the latest Call
@@ -64,7 +66,9 @@ class Report:
 
     def anew(self, out: Terminal, err: Terminal) -> "Report":
         """An empty report for another run of the same command."""
-        return Report(self.name, self.form, self.verbose, out, err, self.command)
+        report = Report(self.name, self.form, self.verbose, out, err, self.command)
+        report.request = self.request
+        return report
 
     @property
     def for_people(self) -> Terminal:
@@ -188,11 +192,15 @@ class Report:
         if interactive and passed:
             return
         text, (verb, style) = result_name(result) + self._remarks(result), _VERDICTS[result["status"]]
+        if any(
+            "blocks_counted" in launch for each in result.get("profiles", ()) for launch in each["launches"]
+        ):
+            verb = "Sampled"  # its answer is unchecked
         terminal.status(verb, text if passed else f"{text}: {result['message']}", style)
         for profile in result.get("profiles", ()) if self.form == "text" else ():
             from .profiles import show_profile
 
-            show_profile(terminal, profile, self.verbose)
+            show_profile(terminal, result, profile, self.verbose)
         if self.verbose or not (passed or result.get("findings")):
             terminal.quote("\n".join(lines if self.verbose else lines[-_SHOWN_OUTPUT_LINES:]), indent=15)
 
@@ -228,6 +236,7 @@ class Report:
             self.err.status("Too slow", f"{result_name(result)} {longer}", "red")
         if self.results and (self.verbose or not self.command.interactive):
             self.err.status("Finished", self._summary(), "red" if code else "green")
+        self._show_next_step()
         if not error and code == exit_codes.SETUP and {r["status"] for r in self.results} == {"skipped"}:
             error = VfuncError("everything was skipped")
         if self.call_id:
@@ -241,6 +250,14 @@ class Report:
         if self.form == "json":
             self.out.write(json.dumps({**head, "steps": self.steps, "results": self.results, **tail}) + "\n")
         return code
+
+    def _show_next_step(self) -> None:
+        failed = [result for result in self.results if result["status"] in ("wrong", "crashed")]
+        if failed and self.request and self.form == "text":
+            from .next_step import next_step
+
+            if advice := next_step(self.request, failed[0]):
+                self.err.labelled("help", advice)
 
     def _summary(self) -> str:
         steps, results = Counter(s["status"] for s in self.steps), Counter(r["status"] for r in self.results)

@@ -21,7 +21,7 @@ from ..actions import CaseRun, KernelCase
 from ..backend import Execution, Pending
 from ..builds import outputs
 from ..builds.steps import Builds
-from . import candidates, programs, versions
+from . import candidates, programs, progress, versions
 from .candidates import Staged
 from .declared import DeclaredCases, slow_imports
 from .dependencies import Dependencies, Recorder, files_in
@@ -70,6 +70,10 @@ class CaseExecutor:
 
     def warm_up(self, pending: list[Pending]) -> None:
         """Start the runner and prepare the first cases while the compilers are still running."""
+        if pending[0].run.command.tool == "debug":
+            from .debugging import require_one
+
+            require_one([each.run for each in pending])
         declared = [each for each in pending if each.run.case["harness"]]
         works: list[Callable[[], object]] = []
         if declared:
@@ -87,17 +91,25 @@ class CaseExecutor:
         for kernel in (kernel for kernel in run.kernels if kernel.name in due):
             self._project.emit(StepStarted(run.step(kernel, run.command.name), due[kernel.name]))
         began = time.monotonic()
-        for name, measurement, dependencies in self._measure(run, [name for name in kernels if name in due]):
-            seconds, reason = time.monotonic() - began, due.get(name, "the baseline is timed beside the rest")
-            began += seconds
-            self._project.emit(StepMeasured(run.step(kernels[name], run.command.name)))
-            yield kernels[name], self._execution(run, measurement, dependencies, reason, seconds)
+        with progress.shown(self._executor.progress_path, self._project.emit, run.command.interactive):
+            for name, measurement, dependencies in self._measure(
+                run, [name for name in kernels if name in due]
+            ):
+                seconds, reason = (
+                    time.monotonic() - began,
+                    due.get(name, "the baseline is timed beside the rest"),
+                )
+                began += seconds
+                self._project.emit(StepMeasured(run.step(kernels[name], run.command.name)))
+                yield kernels[name], self._execution(run, measurement, dependencies, reason, seconds)
 
     def _execution(
         self, run: CaseRun, measurement: Measurement, dependencies: Dependencies, reason: str, seconds: float
     ) -> Execution:
         made, passed = measurement.pop("made", {}), measurement["status"] == "passed"
         outcome = cast(Outcome, measurement)
+        if not self._builds.context.gpu:
+            _make_paths_relative(outcome, f"{self._project.root}/")
         outcome["observed_at"] = round(time.time(), 3)
         outcome["kept"] = {name: self._project.store.put(data) for name, data in made.items()}
         uncacheable = ""
@@ -191,6 +203,16 @@ class CaseExecutor:
             return candidates.stage(self._revision.builds, old, folder)
         except NoSuchKernel as problem:
             return str(problem)
+
+
+def _make_paths_relative(outcome: Outcome, root: str) -> None:
+    """Triton's interpreter names files by their whole paths."""
+    if "message" in outcome:
+        outcome["message"] = outcome["message"].replace(root, "")
+    if "notes" in outcome:
+        outcome["notes"] = [note.replace(root, "") for note in outcome["notes"]]
+    for finding in outcome.get("findings", ()):
+        finding["file"] = finding.get("file", "").removeprefix(root)
 
 
 def _quietly(work: Callable[[], object]) -> None:

@@ -10,7 +10,7 @@ from ...measure.profiler import ProfileScope
 from ...model import environment
 from ...model.plan import ProfileSpec
 from ...model.results import HotLine, Profile, ProfiledLaunch
-from ...results import profiles
+from ...results import costly_lines, counters, profiles
 from ..actions import KernelCase
 from ..builds import outputs
 from ..builds.steps import Builds
@@ -26,7 +26,7 @@ def profile(
     checked: Measurement,
     under_tool: RunUnderTool,
 ) -> Measurement:
-    tools, project, scope = builds.context.tools, builds.context.project, _scope(builds, kernel)
+    tools, project, scope = builds.context.tools, builds.context.project, scope_of(builds, kernel)
     found = checked | {"profiles": [], "made": {}}
     for spec in specs:
         ran = profiler.profile(
@@ -44,7 +44,7 @@ def profile(
     return found
 
 
-def _scope(builds: Builds, kernel: KernelCase) -> ProfileScope:
+def scope_of(builds: Builds, kernel: KernelCase) -> ProfileScope:
     """How to tell the kernel under test from those of a driver or the harness."""
     if "program" not in kernel.job:
         return ProfileScope(True, None, [])
@@ -65,7 +65,7 @@ def _add_report(
         launches = profiles.read_ncu(path) if spec["tool"] == "ncu" else _read_nsys(builds, spec, scope, path)
         if project.request.run.streams:
             found["ncu_csv"] = builds.context.tools.ncu_csv(path)
-    if spec["tool"] == "ncu" and not any(_is_under_test(launch, scope) for launch in launches):
+    if spec["tool"] == "ncu" and not any(is_under_test(launch, scope) for launch in launches):
         names = ", ".join(dict.fromkeys(launch["name"] for launch in launches))
         raise VfuncError(f"it captured only {names}, and not the kernel under test")
     for launch in launches:
@@ -76,6 +76,22 @@ def _add_report(
     launches.sort(key=lambda launch: -launch.get("duration_us", 0))
     found["made"][name] = report
     found["profiles"].append(Profile(name=spec["name"], tool=spec["tool"], path=name, launches=launches))
+    _add_counters(project, [each for each in launches if is_under_test(each, scope)], found)
+    for launch in launches:
+        launch.pop("counters", None)
+
+
+def _add_counters(project: ProjectState, launches: list[ProfiledLaunch], found: Measurement) -> None:
+    """The result's counters and occupancy are those of the first profile that has them."""
+    busiest = max(launches, key=lambda launch: counters.traffic(launch.get("counters", [])), default=None)
+    if busiest and "theoretical_occupancy_percent" in busiest:
+        found.setdefault("occupancy", round(busiest["theoretical_occupancy_percent"] / 100, 4))
+    rows = [row for launch in launches for row in launch.get("counters", ())]
+    if rows and "counters" not in found:
+        found["counters"] = counters.added_up(
+            row | {"file": row["file"].removeprefix(f"{project.root}/")} for row in rows
+        )
+        found["profiles"][-1]["costly_lines"] = costly_lines.explain(found["counters"])
 
 
 def _read_nsys(builds: Builds, spec: ProfileSpec, scope: ProfileScope, path: str) -> list[ProfiledLaunch]:
@@ -92,7 +108,7 @@ def _read_nsys(builds: Builds, spec: ProfileSpec, scope: ProfileScope, path: str
     return launches
 
 
-def _is_under_test(launch: ProfiledLaunch, scope: ProfileScope) -> bool:
+def is_under_test(launch: ProfiledLaunch, scope: ProfileScope) -> bool:
     if scope.timed:
         return bool(re.search(scope.timed, launch["name"]))
     return not scope.symbols or launch.get("symbol") in scope.symbols

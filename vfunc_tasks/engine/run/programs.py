@@ -25,10 +25,12 @@ def _program(
     options, script = context.request.run, None
     spec = spec | {"args": [*spec["args"], *options.args], "env": spec["env"] | dict(options.env or {})}
     if candidate.python:
+        if run.command.tool == "sanitize" and not context.gpu:
+            spec["env"]["VFUNC_SANITIZE"] = "1"  # for Triton's interpreter
         on_cpu = not context.gpu and bool({"torch", "triton"} & set(candidate.python["slow"]))
         params, named = run.case["values"] | candidate.values, list(options.params or ())
         script = cast(Script, candidate.python) | {"params": params, "named": named, "on_cpu": on_cpu}
-    timeout = run.timeout if run.command.interactive else tools.timeout(context, run)
+    timeout = run.timeout if run.command.tool == "run" else tools.timeout(context, run)
     cwd = context.project.cwd if context.plan["alone"] else None
     return program.Program(
         candidate.path, spec, timeout, candidate.swept, tracer, script, (), cwd, options.streams
@@ -52,14 +54,14 @@ def measure(
 
     def once(name: str) -> tuple[str, Measurement]:
         runnable = _program(context, run, staged.candidates[name], specs[name], tracer)
-        if run.command.interactive:
+        if run.command.tool == "run":
             project.emit(TerminalWanted(threading.Event()))
             return name, program.run_once(
                 executor, project.root, runnable, attached=project.request.run.attached
             )[0]
-        checked = program.test(executor, project.root, runnable)
+        check = partial(program.test, executor, project.root, runnable)
         under_tool = partial(program.under_tool, executor, project.root, runnable)
-        return name, tools.inspect(builds, run, staged.kernels[name], checked, under_tool)
+        return name, tools.inspect(builds, run, staged.kernels[name], check, under_tool)
 
     measured: Iterator[tuple[str, Measurement]] = map(once, staged.due)
     if run.timing:
@@ -68,7 +70,6 @@ def measure(
     with executor.hold_gpu(alone=run.command.gpu == "exclusive"):
         for name, measurement in measured:
             if untraced := measurement.pop("untraced", ""):
-                measurement["notes"] = [
-                    f"a launch error that the program ignores would go unseen: {untraced}"
-                ]
+                unseen = f"a launch error that the program ignores would go unseen: {untraced}"
+                measurement["notes"] = [*measurement.get("notes", ()), unseen]
             yield name, measurement, list(map(project.files.absolute, specs[name]["data"].values()))

@@ -1,4 +1,6 @@
-"""What a command's tool adds to a kernel's check: more time, and runs under a sanitizer or profiler."""
+"""What a command adds to a kernel's check: more time, and runs under a sanitizer, profiler or debugger."""
+
+from collections.abc import Callable
 
 from ...measure.measurement import Measurement, RunUnderTool
 from ..actions import CaseRun, KernelCase
@@ -6,12 +8,13 @@ from ..builds.steps import Builds
 from ..project.context import BuildContext
 
 DEFAULT_TIMEOUT = 60.0
+_BEFORE_DEBUGGING = 10.0  # the kernel to be debugged may never end
 
 
 def timeout(context: BuildContext, run: CaseRun) -> float:
-    """For the check. The emulator sanitizes during it; on a GPU the sanitizer has runs of its own."""
-    seconds = float(run.timeout or DEFAULT_TIMEOUT)
-    if run.command.tool == "sanitize" and not context.gpu:
+    """For the check. An emulated build has its tool built in; on a GPU the tools have runs of their own."""
+    seconds = float(run.timeout or (_BEFORE_DEBUGGING if run.command.tool == "debug" else DEFAULT_TIMEOUT))
+    if run.command.tool in ("sanitize", "profile") and not context.gpu:
         from ...measure.sanitizer import SLOWER
 
         return seconds * SLOWER
@@ -22,12 +25,21 @@ def inspect(
     builds: Builds,
     run: CaseRun,
     kernel: KernelCase,
-    checked: Measurement,
+    check: Callable[[], Measurement],
     under_tool: RunUnderTool,
     together: bool = False,
 ) -> Measurement:
-    """Adds what the tool finds to `checked`. `together` runs the sanitizer's tools side by side."""
+    """Adds what the tool finds to the check's verdict. `together` runs the sanitizer's tools side by side."""
     context, project = builds.context, builds.context.project
+    if run.command.tool == "profile" and not context.gpu:
+        from .counters import count
+
+        return count(builds, kernel, (run.profiles or [])[0], check, under_tool)
+    if run.command.tool == "debug":
+        from .debugging import debug
+
+        return debug(builds, kernel, check, under_tool)
+    checked = check()
     if run.command.tool == "profile" and checked["status"] == "passed":
         from .profiling import profile
 

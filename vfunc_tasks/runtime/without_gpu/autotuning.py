@@ -1,0 +1,56 @@
+"""Triton's autotuner without a GPU: it takes the first configuration, and says if the trials would do harm."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+from triton.runtime.autotuner import Autotuner
+
+from . import records
+from .accesses import Buffer, Watcher
+
+
+def _contents(buffers: list[Buffer]) -> dict[str, bytes]:
+    return {buffer.name: ctypes.string_at(buffer.start, buffer.end - buffer.start) for buffer in buffers}
+
+
+def _accumulated(run: Callable[[], object], protected: set[str]) -> list[str]:
+    """Run the kernel, and return the arguments that a second run would change again. That run is undone."""
+    Watcher.wanted, Watcher.last = True, None
+    try:
+        run()
+    finally:
+        Watcher.wanted = False
+    launch = Watcher.last
+    if not launch or not (suspects := (launch.read & launch.written) - protected):
+        return []
+    written = [buffer for buffer in launch.buffers if buffer.name in launch.written]
+    once = _contents(written)
+    run()
+    twice = _contents(written)
+    for buffer in written:
+        ctypes.memmove(buffer.start, once[buffer.name], buffer.end - buffer.start)
+    return [name for name in sorted(suspects) if once[name] != twice[name]]
+
+
+def install() -> None:
+    run = Autotuner.run
+
+    def run_first(self: Any, *args: Any, **kwargs: Any) -> Any:
+        """Each configuration must give the right answer, so one is enough."""
+        configs, self.configs = self.configs, self.configs[:1]
+        has_hook = self.user_defined_pre_hook or any(config.pre_hook for config in configs)
+        if len(configs) == 1 or has_hook or kwargs.get("warmup"):
+            return run(self, *args, **kwargs)
+        file, line = records.place()
+        for name in _accumulated(
+            lambda: run(self, *args, **kwargs), {*self.restore_value, *self.reset_to_zero}
+        ):
+            records.write(
+                "note",
+                f"it autotunes `{self.base_fn.__name__}` ({file}:{line}), which updates `{name}` in place: on a GPU "
+                f'each trial would update it again, so give `autotune` the argument restore_value=["{name}"]',
+            )
+        return None
+
+    Autotuner.run = run_first
