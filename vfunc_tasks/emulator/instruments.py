@@ -6,6 +6,7 @@ from .functions import Function
 from .tokens import Token, find, level, quote
 
 _RUNTIME_CALL = re.compile(r"cuda[A-Z]\w+")
+_UNROLL = re.compile(r"#pragma unroll[ (]*(\w*)")
 _COMPARISONS = frozenset(("<", "<=", ">", ">=", "!="))
 _UNCOUNTED = '__attribute__((no_sanitize("thread"), no_sanitize_coverage)) '
 
@@ -17,9 +18,9 @@ def mark_dropped_results(tokens: list[Token], function: Function) -> None:
         token, after = tokens[index], tokens[index + 1]
         if token.word == "for":
             header_end = after.partner
-        elif index > header_end and after.word == "(" and _RUNTIME_CALL.fullmatch(token.word):
-            if _starts_statement(tokens, index) and tokens[after.partner + 1].word == ";":
-                tokens[after.partner].text += f", ::vfemu::Dropped{{{quote(token.word)}}}"
+        is_call = index > header_end and after.word == "(" and _RUNTIME_CALL.fullmatch(token.word)
+        if is_call and _starts_statement(tokens, index) and tokens[after.partner + 1].word == ";":
+            tokens[after.partner].text += f", ::vfemu::Dropped{{{quote(token.word)}}}"
 
 
 def _starts_statement(tokens: list[Token], index: int) -> bool:
@@ -55,9 +56,10 @@ def _mark_branch(tokens: list[Token], keyword: int) -> None:
         tokens[start].text += "(void)::vfemu::branch(::vfemu::Branch::cases, false), "
         return
     kind = "::vfemu::Branch::choice" if word == "if" else "::vfemu::Branch::loop"
-    if word == "for" and (bounds := _bounds(tokens, *stops[:3])):
+    pragma = _UNROLL.search(tokens[keyword].gap)
+    if word == "for" and not (pragma and pragma[1] == "1") and (bounds := _bounds(tokens, *stops[:3])):
         fixed = " && ".join(f"__builtin_constant_p(({bound}))" for bound in bounds)
-        kind = f"({fixed} ? ::vfemu::Branch::fixed_loop : {kind})"
+        kind = f"({fixed} ? ::vfemu::Branch::{'unrolled' if pragma else 'fixed'}_loop : {kind})"
     tokens[start].text += f"::vfemu::branch({kind}, static_cast<bool>(({'' if condition else 'true'}"
     tokens[end].text = f"))){tokens[end].text}"
 

@@ -101,7 +101,7 @@ def _kernel(tokens: list[Token], kernel: Function, purpose: Purpose) -> None:
     names = _pointers(tokens, kernel)
     captures = "".join(f", {name} = ::vfemu::seen_from_device({name}, {quote(name)})" for name in names)
     # The compiler instruments the copy of a struct that is passed to a function only once that is inlined.
-    head = f"[={captures}]() {'__attribute__((flatten)) ' if purpose == 'count' else ''}mutable -> void"
+    head = f"[={captures}]() mutable {'__attribute__((flatten))' if purpose == 'count' else ''} -> void"
     stop = "if (::vfemu::is_debugged_thread()) ::vfemu_thread_starts();" if purpose == "debug" else ""
     tokens[kernel.body].text = f"{{ ::vfemu::launch(__func__, {bound}, {head} {{{stop}"
     tokens[kernel.end].text = "::vfemu::reached_end(); }); }"

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..measure.counter import Site, WorstRequest
 
 SECTOR, WORD, BANKS = 32, 4, 32
-# A line is costly from this multiple of its ideal, if what it wastes is this share of all that its unit counts.
+# A line is costly from this multiple of its ideal, if it wastes this share of all that its unit counts.
 _LEAST_RATIO, _LEAST_SHARE = 1.2, 0.02
 _MOST_LINES = 12
 _COALESCE = "give neighbouring threads (by threadIdx.x) neighbouring elements, or go through shared memory"
@@ -39,7 +39,7 @@ def _explained(row: Counter, site: "Site | None") -> CostlyLine:
     kind, unit, request = row["kind"], unit_of(row["kind"]), site["worst"] if site else None
     if kind == "branch":
         message = f"splits its warps: they take {ratio(row):.1f} paths on average, one after the other"
-        help = "let each 32 consecutive threads decide alike, for example by giving the work to the first threads"
+        help = "let each 32 consecutive threads decide alike, as when the first threads get the work"
     else:
         verb = "updates" if request and request["atomic"] else "reads" if kind.endswith("load") else "writes"
         how, help = _in_sectors(request) if unit == "sector" else _in_banks(request)
@@ -57,7 +57,7 @@ def _addresses(request: "WorstRequest") -> list[int]:
 
 
 def _stride(request: "WorstRequest") -> int:
-    """The step that most lanes are from the one before; 0 if there is none. Rows of a block break the rest."""
+    """The step from each lane to the next, apart from the ends of a block's rows; 0 if there is none."""
     steps = [after - before for before, after in pairwise(_addresses(request)) if after != before]
     usual = statistics.mode(steps or [0])
     return abs(usual) if 3 * steps.count(usual) >= 2 * len(steps) else 0

@@ -97,7 +97,7 @@ class HotLine(Model):
 
 
 class Counter(Model):
-    """What the warps spent on one source line, for one kind of work. Sampled counts are scaled to the grid."""
+    """What warps spent on one source line, for one kind of work. A sample is scaled to the whole grid."""
 
     file: str
     line: int

@@ -1,4 +1,4 @@
-"""A profile's counters as a table, with a sentence for each costly line and the change since the last edit."""
+"""A profile's counters as a table, with a sentence for each costly line, and the change since an edit."""
 
 import textwrap
 

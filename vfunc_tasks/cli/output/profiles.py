@@ -84,7 +84,7 @@ def show_profile(terminal: Terminal, result: Result, profile: Profile, verbose: 
     for launch in launches if verbose else launches[:_SHOWN_LAUNCHES]:
         show_launch(terminal, launch, verbose)
     if len(launches) > _SHOWN_LAUNCHES and not verbose:
-        terminal.status("", f"and {len(launches) - _SHOWN_LAUNCHES} lesser ones, which -v shows")
+        terminal.status("", f"and {len(launches) - _SHOWN_LAUNCHES} more, which -v shows")
     if "costly_lines" in profile:
         show_counters(terminal, result, profile, verbose)
     if "path" in profile:

@@ -46,7 +46,7 @@ __attribute__((cold)) void note_copy_to_host(void* to, size_t bytes, bool all_un
   ++count;
 }
 
-void check_host_read(uintptr_t address, size_t size, uintptr_t code) {
+[[maybe_unused]] void check_host_read(uintptr_t address, size_t size, uintptr_t code) {
   for (size_t i = 0; i < partly_written.count; ++i) {
     auto& copy = partly_written.copies[i];
     size_t offset = (address & -4) - copy.start, bytes = round_up(size, 4);

@@ -13,12 +13,6 @@ std::recursive_mutex api_mutex;
 std::atomic<cudaError_t> sticky_error{cudaSuccess};
 __thread cudaError_t last_error;
 
-// Made on first use and never destroyed, because a program's own globals may allocate and free.
-template <class T> T& the() {
-  static T& instance = *new T;
-  return instance;
-}
-
 // Wraps the body of every API function that needs a working context.
 template <class Body> cudaError_t api(Body body) {
   std::lock_guard lock(api_mutex);

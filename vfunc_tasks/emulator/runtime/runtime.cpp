@@ -46,12 +46,33 @@
 #include "vfemu/instruments.h"
 #include "vfemu/pools.h"
 
+// Every user waits for this file to compile once, so the parts that no thread runs often are not optimized.
+#ifdef __clang__
+#define VFEMU_RARELY_RUN _Pragma("clang optimize off")
+#define VFEMU_OFTEN_RUN _Pragma("clang optimize on")
+#else
+#define VFEMU_RARELY_RUN _Pragma("GCC push_options") _Pragma("GCC optimize(\"O0\")")
+#define VFEMU_OFTEN_RUN _Pragma("GCC pop_options")
+#endif
+
 // A process may load many libraries that each hold a copy of this runtime, so only the CUDA API is exported.
 #pragma GCC visibility push(hidden)
-#include "places.inc"
+namespace vfemu {
+namespace {
+// Made on first use and never destroyed, because a program's own globals may allocate and free.
+template <class T> T& the() {
+  static T& instance = *new T;
+  return instance;
+}
+}  // namespace
+}  // namespace vfemu
+
 #include "unfinished.inc"
+VFEMU_RARELY_RUN
+#include "places.inc"
 #include "reports.inc"
 #include "debugger.inc"
+VFEMU_OFTEN_RUN
 #include "variables.inc"
 #include "written.inc"
 #include "memory.inc"
@@ -62,23 +83,30 @@
 #include "ordering.inc"
 #include "races.inc"
 #include "absent_lanes.inc"
-#include "host_mistakes.inc"
 #include "counter.inc"
 #include "scheduler.inc"
+VFEMU_RARELY_RUN
+#include "host_mistakes.inc"
 #include "faults.inc"
+VFEMU_OFTEN_RUN
 #ifdef VFEMU_COUNTER
 #include "counter/costs.inc"
 #include "counter/requests.inc"
 #include "counter/lanes.inc"
+VFEMU_RARELY_RUN
 #include "counter/sampling.inc"
+VFEMU_OFTEN_RUN
 #else
 #include "sanitizer.inc"
 #endif
 #include "hooks.inc"
+#include "workers.inc"
+VFEMU_RARELY_RUN
 #include "launch.inc"
 #include "error_texts.inc"
 #include "api_device.inc"
 #include "api_memory.inc"
 #include "api_streams.inc"
 #include "api_pools.inc"
+VFEMU_OFTEN_RUN
 #pragma GCC visibility pop

@@ -1,4 +1,4 @@
-"""Lays out a profile's counters for the page: the marked source, and a warp's lanes against what they touch."""
+"""Lays out a profile's counters for the page: the marked source, and drawings of what a warp touches."""
 
 from typing import NamedTuple
 
@@ -78,7 +78,9 @@ def _sectors(lanes: list[int | None], size: int) -> Drawing:
         (LANE * (lane + 0.5), _TOP * 1.0, x_of(a) + used / 2, _BOTTOM * 1.0) for lane, a in active.items()
     ]
     share = len(set(active.values())) * size / (len(sectors) * SECTOR)
-    caption = f"One warp's lanes, and the {len(sectors)} sectors of 32 bytes that it moves. It uses {share:.0%} of them."
+    caption = (
+        f"One warp's lanes, and the {len(sectors)} sectors that it moves. It uses {share:.0%} of their bytes."
+    )
     return Drawing(caption, _lane_boxes(lanes, {}) + boxes, links, _BOTTOM + _TOP + 1)
 
 

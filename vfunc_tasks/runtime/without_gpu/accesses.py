@@ -1,4 +1,4 @@
-"""Watches the loads and stores of Triton's interpreter: which tensors they use, and whether they stay inside."""
+"""Watches the accesses of Triton's interpreter: which tensors they use, and whether they stay inside."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Triton's autotuner without a GPU: it takes the first configuration, and says if the trials would do harm."""
+"""Triton's autotuner without a GPU: it takes the first configuration, and says if trials would do harm."""
 
 import ctypes
 from collections.abc import Callable
@@ -48,8 +48,8 @@ def install() -> None:
         ):
             records.write(
                 "note",
-                f"it autotunes `{self.base_fn.__name__}` ({file}:{line}), which updates `{name}` in place: on a GPU "
-                f'each trial would update it again, so give `autotune` the argument restore_value=["{name}"]',
+                f"it autotunes `{self.base_fn.__name__}` ({file}:{line}), which updates `{name}` in place: "
+                f'on a GPU each trial updates it again, so give `autotune` restore_value=["{name}"]',
             )
         return None
 

@@ -1,4 +1,4 @@
-"""libdevice for Triton's interpreter, which has none. The common functions are computed; the rest need a GPU."""
+"""libdevice for Triton's interpreter, which has none. Common functions are computed; others need a GPU."""
 
 import inspect
 import math
@@ -13,8 +13,9 @@ from triton.runtime import interpreter
 
 from . import records
 
-_AS_IN_TORCH = """abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc erfinv exp exp2 expm1
-floor fmod hypot isinf isnan lgamma log log10 log1p log2 pow rsqrt signbit sin sinh sqrt tan tanh trunc"""
+_AS_IN_TORCH = """abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc erfinv exp exp2
+expm1 floor fmod hypot isinf isnan lgamma log log10 log1p log2 pow rsqrt signbit sin sinh sqrt tan tanh
+trunc"""
 # They take float64 tensors, and the result is rounded once.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name in _AS_IN_TORCH.split()} | {
     "exp10": lambda x: 10**x,

@@ -1,4 +1,4 @@
-"""bf16 and fp8 in Triton's interpreter, which computes with their bits as integers and rounds them wrongly."""
+"""bf16 and fp8 in Triton's interpreter, which treats their bits as integers and rounds them wrongly."""
 
 from collections.abc import Callable
 from typing import Any

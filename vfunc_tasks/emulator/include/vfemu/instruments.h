@@ -16,8 +16,8 @@ inline cudaError_t operator,(cudaError_t error, const Dropped& dropped) {
   return error;
 }
 
-// nvcc is expected to unroll a `fixed_loop`, whose bounds are constants.
-enum class Branch : unsigned char { choice, cases, loop, fixed_loop };
+// A `fixed_loop` has constant bounds, so nvcc can unroll it. An `unrolled_loop` also has `#pragma unroll`.
+enum class Branch : unsigned char { choice, cases, loop, fixed_loop, unrolled_loop };
 void note_branch(Branch kind, unsigned path);
 void note_case(unsigned path);
 void note_object(const volatile void* address, size_t size, size_t alignment);

@@ -83,7 +83,7 @@ void issue(Worker& w, Compiler& compiler, const Step& step, Request& request) {
   request.is_strong = step.is_strong, request.is_atomic = step.is_atomic;
   if (step.kind != branch) return compiler.add(request, w, recorder->totals);
   recorder->totals.add(request);
-  compiler.pass(step.control, recorder->totals);
+  compiler.pass(request, step.control, recorder->totals);
 }
 
 // Takes a warp's steps for as long as it is certain which lanes share the next one.

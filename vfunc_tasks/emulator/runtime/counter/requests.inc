@@ -5,6 +5,8 @@ namespace {
 namespace counter {
 
 constexpr size_t MOST_KNOWN = 64, MOST_OPEN = 128;  // about what fits in a thread's registers
+// Unasked, nvcc does not unroll a loop that has more inner iterations than this in each of its own.
+constexpr size_t MOST_UNROLLED = 64;
 
 // Two requests with the same `pattern` have the same lanes, and their addresses differ by a constant.
 struct Footprint {
@@ -53,8 +55,10 @@ class Compiler {
   }
 
   // Accesses are joined only within straight code. A value lasts for as long as each iteration uses it.
-  void pass(Branch kind, Totals& totals) {
-    if (kind == Branch::fixed_loop) return;
+  void pass(const Request& request, Branch kind, Totals& totals) {
+    ++branches_;
+    if (kind == Branch::fixed_loop && has_long_iterations(request)) kind = Branch::loop;
+    if (kind == Branch::fixed_loop || kind == Branch::unrolled_loop) return;
     close(totals);
     if (kind == Branch::loop) drop_known([](Known& each) { return std::exchange(each.is_old, true); });
   }
@@ -69,6 +73,12 @@ class Compiler {
   struct Known { Footprint at; bool is_old; };
   struct Open { Footprint at; bool stores; unsigned index; };
 
+  bool has_long_iterations(const Request& test) {
+    uint64_t& last = loops_[test.site];  // 0 outside the loop
+    bool is_long = last && branches_ - last > MOST_UNROLLED;
+    last = test.addresses[__builtin_ctz(test.lanes)] ? branches_ : 0;
+    return is_long;
+  }
   bool recall(const Footprint& here) {
     for (Known& each : known_)
       if (each.at.holds(here)) return each.is_old = false, true;
@@ -122,6 +132,8 @@ class Compiler {
   std::vector<Open> open_;  // those that may still be joined with a later one
   std::vector<Request> requests_;
   size_t oldest_ = 0, open_stores_ = 0;
+  uint64_t branches_ = 0;
+  std::unordered_map<int32_t, uint64_t> loops_;  // by site: `branches_` at the start of the iteration
 };
 
 }  // namespace counter
