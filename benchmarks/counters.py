@@ -1,4 +1,4 @@
-"""How well the emulator's counters agree with a GPU's. With --record, on a GPU, it records that GPU's anew."""
+"""How well the emulator's counters agree with a GPU's. With --record, on a GPU, it records them anew."""
 
 import json
 import re

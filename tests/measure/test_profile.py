@@ -96,10 +96,10 @@ def test_without_permission_it_says_what_an_administrator_must_change():
     assert outcome["status"] == "error" and "NVreg_RestrictProfilingToAdminUsers=0" in outcome["message"]
 
 
-def test_nothing_is_profiled_without_a_gpu_and_a_profiles_cases_must_exist(lab):
+def test_gfaas_gets_no_report_without_a_gpu_and_a_profiles_cases_must_exist(lab):
     lab.write("k.cu", "int main() {}")
     lab.write("vfunc.toml", PROGRAM)
-    run = lab.vfunc("profile", CUDA_VISIBLE_DEVICES="")
+    run = lab.text("custom", "profile", "k.cu", CUDA_VISIBLE_DEVICES="")
     assert run.code == 5 and "nothing was profiled" in run.stderr
     lab.write(
         "vfunc.toml", PROGRAM + 'profiles = "p"\nbench = { name = "large" }\n[profiles.p]\ncases = "larg"'

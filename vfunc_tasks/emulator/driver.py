@@ -186,8 +186,7 @@ class _Compilation:
         options, stand_ins = self._options, self._stand_ins
         argv = [options.cxx, "-E", "-dI", f"-std={_standard(options)}", "-pthread"]
         argv += [f"-I{stand_ins.folder}", f"-I{HEADERS}", f"-D__CUDA_ARCH_LIST__={options.arch[0]}"]
-        argv += ["-DVFEMU_INSTRUMENTED"] if options.purpose != "run" else []
-        argv += ["-DVFEMU_COUNTED"] if options.purpose == "count" else []
+        argv.append(f"-DVFEMU_FOR_{options.purpose.upper()}")
         argv += [f"-D{define}" for define in options.defines]
         argv += [f"-U{name}" for name in options.undefines]
         argv += [f"-I{folder}" for folder in options.folders]

@@ -12,8 +12,11 @@ from .measurement import Measurement, RunUnderTool
 _SETTINGS = ("breakpoint pending on", "confirm off", "print thread-events off", "print inferior-events off")
 # The emulator decides when to call these two functions: see `emulator/runtime/debugger.inc`.
 _EMULATED_STOPS = """
-skip -gfile */emulator/include/*
-skip -gfile */emulator/include/*/*
+macro define threadIdx vfemu_threadIdx
+macro define blockIdx vfemu_blockIdx
+macro define blockDim vfemu_blockDim
+macro define gridDim vfemu_gridDim
+skip -gfile emulator/include/vfemu/*
 break vfemu_thread_starts
 commands
   silent
@@ -74,4 +77,6 @@ def debug(
         env = {
             name: os.environ[name] for name in ("TERM", "TERMINFO", "COLORTERM") if name in os.environ
         } | env
-        return run([program, "-q", f"--directory={root}", "-x", script, "--args"], env, 1, in_foreground)
+        # Under a declared harness the program is Python, whose own scripts for gdb only cause a warning.
+        options = ["-q", "-iex", "set auto-load python-scripts off", f"--directory={root}", "-x", script]
+        return run([program, *options, "--args"], env, 1, in_foreground)

@@ -49,7 +49,7 @@
 #include "vfemu/api.h"
 #include "vfemu/api_templates.h"
 #include "vfemu/execution.h"
-#ifdef VFEMU_INSTRUMENTED
+#ifndef VFEMU_FOR_RUN
 #include "vfemu/instruments.h"
 #endif
 #ifndef VFEMU_HOST_ONLY  // a plain C++ source may define its own `min` or `rsqrtf`

@@ -74,6 +74,15 @@ void choose_order(Launch& launch) {
   }
 }
 
+void check_debugged_thread(const Launch& launch) {
+  const Debugging& chosen = the<Debugging>();
+  const Configuration& c = launch.configuration;
+  auto has = [](dim3 d, uint3 at) { return at.x < d.x && at.y < d.y && at.z < d.z; };
+  if (chosen.has_choice && !(has(c.grid, chosen.block) && has(c.block, chosen.thread)))
+    fprintf(stderr, "Kernel %s has no such thread: its grid is (%s), and its blocks are (%s).\n", launch.name,
+            spell(uint3(c.grid), ",").c_str(), spell(uint3(c.block), ",").c_str());
+}
+
 void find_foreign_words(Launch& launch) {
   for (size_t at = 0; at + sizeof(uintptr_t) <= launch.closure_bytes; at += sizeof(uintptr_t)) {
     uintptr_t word;
@@ -204,6 +213,7 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
     if (sanitizing) find_foreign_words(launch);
     launch.has_host_pointer = has_host_pointer;
     choose_order(launch);
+    check_debugged_thread(launch);
     choose_shared_limit(launch);
     check_configuration(launch, max_threads);
     if (!launch.refusal && counter::begin_launch(launch)) {

@@ -204,7 +204,7 @@ Worker& device_only(const char* what) {
 
 bool is_debugged_thread() {
   if (!the<Debugging>().is_chosen(blockIdx, threadIdx)) return false;
-  fprintf(stderr, "\nStopped at the start%s:\n", in_thread(worker->launch.name, blockIdx, threadIdx).c_str());
+  fprintf(stderr, "\nStopped%s:\n", in_thread(worker->launch.name, blockIdx, threadIdx).c_str());
   return true;
 }
 

@@ -9,7 +9,7 @@ using Word =
     std::conditional_t<Bytes == 2, unsigned short, std::conditional_t<Bytes == 4, unsigned, u64>>;
 
 // A GPU's atomic is one access, so the counter must not see the read that starts it here.
-#ifdef VFEMU_COUNTED
+#ifdef VFEMU_FOR_COUNT
 template <class T> __attribute__((noinline, no_sanitize_thread)) T peek(volatile T* address) { return *address; }
 #else
 template <class T> __attribute__((always_inline)) inline T peek(volatile T* address) { return *address; }

@@ -37,6 +37,10 @@ template <class Object> __attribute__((always_inline)) constexpr Object&& whole(
 }
 
 bool is_debugged_thread();
+#if defined(VFEMU_FOR_DEBUG) && !defined(VFEMU_HOST_ONLY)
+// The debugger learns the types of only those variables that are used.
+__attribute__((used)) static unsigned use_all_indexes() { return threadIdx.x + blockIdx.x + blockDim.x + gridDim.x; }
+#endif
 
 }  // namespace vfemu
 
