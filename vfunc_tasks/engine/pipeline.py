@@ -60,6 +60,8 @@ def plan_runs(
     """Plan for the backend's machine, select, and have the backend look up its builds."""
     request, machine = project.request, backend.machine()
     gpu, command = gpu_for(request, backend, machine), request.command
+    if not gpu and request.files.profile:  # the options of gfaas ask for a profiler's report
+        raise backend.no_gpu_error(_DONE_BY[command.tool])
     if not gpu and command.on_cpu == "check_only":
         command = TEST
     plan = backend.plan()

@@ -74,6 +74,7 @@ class RunOptions(NamedTuple):
     against: str | None = None  # a git revision
     fail_slower: float | None = None  # 0.03 for 3%
     best_us: float | None = None  # for a search: a kernel that is clearly slower gets few samples
+    thread: Sequence[int] = ()  # where a debugger stops: the block's three coordinates, then the thread's
     # For programs.
     args: Sequence[str] = ()  # after the manifest's
     env: Mapping[str, str] | None = None

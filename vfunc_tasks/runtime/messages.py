@@ -113,6 +113,7 @@ class RunnerReply(TypedDict, total=False):
     checksums: Checksums  # of the outputs; from `sample`, of those that the oracle must judge
     input_set: int  # the one that gave those outputs
     times: "Times"
+    notes: list[str]  # from the trace
     claims_process: bool  # the kernel has changed it in a way that would affect other kernels
 
 

@@ -5,7 +5,6 @@ namespace {
 constexpr unsigned MAX_WORKERS = 64;
 // Each block of a cooperative launch takes an OS thread. This is about what a large GPU can hold.
 constexpr unsigned MAX_COOPERATIVE_PROCESSORS = 132;
-constexpr size_t MAX_OUTPUT = 8 << 20;  // a GPU's printf buffer is finite too
 
 struct Device {
   std::map<const void*, size_t> dynamic_shared_limits;  // by kernel
@@ -52,9 +51,9 @@ void check_configuration(Launch& launch, unsigned max_threads) {
     launch.refuse(cudaErrorCooperativeLaunchTooLarge, show("grid", c.grid) + "cannot all be resident");
 }
 
-void choose_shared_limit(Launch& launch, const void* kernel) {
+void choose_shared_limit(Launch& launch) {
   auto& limits = the<Device>().dynamic_shared_limits;
-  auto raised = limits.find(kernel);
+  auto raised = limits.find(launch.kernel);
   size_t allowed = raised == limits.end() ? DEFAULT_SHARED : raised->second;
   launch.shared_limit = raised == limits.end() ? DEFAULT_SHARED : MAX_SHARED;
   if (launch.configuration.shared_bytes > allowed)
@@ -75,6 +74,15 @@ void choose_order(Launch& launch) {
   }
 }
 
+void check_debugged_thread(const Launch& launch) {
+  const Debugging& chosen = the<Debugging>();
+  const Configuration& c = launch.configuration;
+  auto has = [](dim3 d, uint3 at) { return at.x < d.x && at.y < d.y && at.z < d.z; };
+  if (chosen.has_choice && !(has(c.grid, chosen.block) && has(c.block, chosen.thread)))
+    fprintf(stderr, "Kernel %s has no such thread: its grid is (%s), and its blocks are (%s).\n", launch.name,
+            spell(uint3(c.grid), ",").c_str(), spell(uint3(c.block), ",").c_str());
+}
+
 void find_foreign_words(Launch& launch) {
   for (size_t at = 0; at + sizeof(uintptr_t) <= launch.closure_bytes; at += sizeof(uintptr_t)) {
     uintptr_t word;
@@ -84,56 +92,23 @@ void find_foreign_words(Launch& launch) {
   }
 }
 
-// Sorts the block's output as if its threads ran in lockstep, whatever their real order.
-void finish_block(Worker& w) {
-  if (w.printed.empty() && !w.launch.configuration.cooperative) return;
-  std::sort(w.printed.begin(), w.printed.end(), [](auto& a, auto& b) { return a.order < b.order; });
-  std::lock_guard lock(w.launch.mutex);
-  for (const Printed& line : w.printed) {
-    w.launch.output_bytes += line.text.size();
-    if (w.launch.output_bytes <= MAX_OUTPUT) w.launch.output[w.block] += line.text;
+// Waits for the workers. Meanwhile the file that VFUNC_PROGRESS names says how far a long launch has come.
+void wait_for(std::vector<std::thread>& threads, Launch& launch) {
+  const char* path = getenv("VFUNC_PROGRESS");
+  std::unique_lock lock(launch.mutex);
+  auto is_done = [&] { return launch.workers_ended == threads.size(); };
+  unsigned seconds = 0;
+  while (path && !debugging() && !launch.worker_ended.wait_for(lock, std::chrono::seconds(1), is_done)) {
+    size_t blocks = volume(launch.configuration.grid), started = launch.next_block;
+    size_t done = std::min(blocks, started - std::min(started, threads.size()));
+    if (FILE* file = fopen(path, "we")) {
+      fprintf(file, "%zu %zu %u %s\n", done, blocks, ++seconds, launch.name);
+      fclose(file);
+    }
   }
-  w.printed.clear();
-  ++w.launch.blocks_finished;
-  w.launch.grid_changed.notify_all();
-}
-
-void run_blocks(Worker& w) {
-  const Configuration& c = w.launch.configuration;
-  gridDim = c.grid;
-  blockDim = c.block;
-  w.fibers.resize(volume(c.block));
-  for (unsigned rank = 0; rank < w.fibers.size(); ++rank) {
-    w.fibers[rank].rank = rank;
-    w.fibers[rank].index = position_in(c.block, rank);
-    w.free_stacks.push_back(w.arena.stack(w.fibers.size() - 1 - rank));
-  }
-  w.current = &w.fibers[0];
-  w.warps.resize((w.fibers.size() + 31) / 32);
-  w.warp_order.resize(w.warps.size());
-  add_shared(w, "", c.shared_bytes);
-  // Blocks start in ascending order, as on a GPU, so one may wait for an earlier one.
-  while ((w.block = w.launch.next_block++) < volume(c.grid)) {
-    run_block(w);
-    finish_block(w);
-    if (c.cooperative) break;
-  }
-}
-
-void worker_main(Worker* w) {
-  stack_t signal_stack = {w->arena.signal_stack(), 0, SIGNAL_STACK};
-  sigaltstack(&signal_stack, nullptr);
-  take_turn(*w);
-  if (!sigsetjmp(w->escape, 1)) {
-    worker = w;
-    run_blocks(*w);
-  } else {
-    if (w->signal.number) report_signal(*w);
-    w->launch.stop();
-    finish_block(*w);
-  }
-  worker = nullptr;
-  end_turn(*w);
+  lock.unlock();
+  for (std::thread& thread : threads) thread.join();
+  if (seconds) unlink(path);
 }
 
 // Maps up to `count` arenas, and returns how many there was room for.
@@ -153,7 +128,8 @@ size_t reserve_arenas(size_t count) {
 void run_workers(Launch& launch) {
   uint64_t count = volume(launch.configuration.grid);
   uint64_t needed = launch.configuration.cooperative ? count : 1;
-  count = reserve_arenas(std::max(needed, std::min<uint64_t>({count, core_count(), MAX_WORKERS})));
+  unsigned most = launch.has_one_worker ? 1 : std::min(core_count(), MAX_WORKERS);
+  count = reserve_arenas(std::max(needed, std::min<uint64_t>(count, most)));
   if (count < needed)
     return launch.refuse(cudaErrorLaunchOutOfResources, "there is no address space left for its stacks");
   DeviceAccess access;
@@ -170,7 +146,7 @@ void run_workers(Launch& launch) {
   } catch (const std::system_error& error) {
     launch.refuse(cudaErrorLaunchOutOfResources, format("cannot start a thread: %s", error.what()));
   }
-  for (std::thread& thread : threads) thread.join();
+  wait_for(threads, launch);
 }
 
 // Reports how the launch ended. As on a GPU, a fault is returned by later calls, not by the launch itself.
@@ -183,7 +159,11 @@ cudaError_t conclude(Launch& launch, const char* name) {
                  format(R"(,"threads":%zu,"shared":%zu)", size_t(volume(asked.block)), asked.shared_bytes));
     return launch.refusal;
   }
-  if (launch.findings.empty()) return cudaSuccess;
+  if (launch.findings.empty()) {
+    for (const std::string& note : launch.notes) report_note(note);
+    return cudaSuccess;
+  }
+  report_ignored();  // it may be the cause
   std::stable_sort(launch.findings.begin(), launch.findings.end(),
                    [](auto& a, auto& b) { return a.rank < b.rank; });
   report_findings(name, launch.findings);
@@ -214,6 +194,7 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
               size_t closure_bytes) {
   void* caller = __builtin_return_address(0);
   bool has_host_pointer = std::exchange(passed_host_pointer, false);
+  std::vector<Pointer> pointers = std::exchange(passed_pointers, {});
   Configuration* configuration = pending && !std::exchange(pending->used, true) ? pending : nullptr;
   Asynchronous asynchronous;
   cudaError_t result = api([&] {
@@ -222,15 +203,23 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
       return cudaErrorMissingConfiguration;
     }
     Launch launch(*configuration);
+    launch.name = name;
+    launch.kernel = _Unwind_FindEnclosingFunction(caller);
+    launch.pointers = std::move(pointers);
+    launch.has_one_worker = debugging();
     launch.thread = thread;
     launch.closure = closure;
     launch.closure_bytes = closure_bytes;
     if (sanitizing) find_foreign_words(launch);
     launch.has_host_pointer = has_host_pointer;
     choose_order(launch);
-    choose_shared_limit(launch, _Unwind_FindEnclosingFunction(caller));
+    check_debugged_thread(launch);
+    choose_shared_limit(launch);
     check_configuration(launch, max_threads);
-    if (!launch.refusal) run_workers(launch);
+    if (!launch.refusal && counter::begin_launch(launch)) {
+      run_workers(launch);
+      counter::end_launch(launch);
+    }
     return conclude(launch, name);
   });
   if (configuration) configuration->result = result;
