@@ -12,6 +12,7 @@ from .passes import merge_host_pass
 from .refusals import Refusal, cut, declare_calls
 from .stand_ins import INCLUDE, StandIns, defined_macros, read
 from .tokens import NeedsGpuError, SourceError, Token, regions, render, tokenize
+from .torch_extensions import exchange_devices
 from .translate import translate, untranslatable
 from .unsupported import all_errors, needed_headers, refusals_in
 
@@ -72,7 +73,9 @@ class CompilerError(Exception):
 
 def main(argv: list[str]) -> int:
     options = _parse(argv)
-    stand_ins = StandIns(f"{os.path.abspath(options.object)}.{os.getpid()}.include/", HEADERS)
+    stand_ins = StandIns(
+        f"{os.path.abspath(options.object)}.{os.getpid()}.include/", HEADERS, tuple(options.torch)
+    )
     try:
         sys.stderr.write(_Compilation(options, stand_ins).run())
     except NeedsGpuError as refusal:
@@ -97,6 +100,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.set_defaults(purpose="run")
     parser.add_argument("--host-only", action="store_true", help="the source is plain C++, not CUDA")
     parser.add_argument("--valid-cuda", action="store_true", help="nvcc accepts it, so no error is a mistake")
+    parser.add_argument("--torch", action="append", default=[], help="for an extension: a folder of headers")
     parser.add_argument("-arch", type=_arch, default="sm_90", help="what __CUDA_ARCH__ and the device say")
     parser.add_argument("-std", default="c++20")
     parser.add_argument("-D", dest="defines", action="append", default=[])
@@ -190,6 +194,7 @@ class _Compilation:
         argv += [f"-D{define}" for define in options.defines]
         argv += [f"-U{name}" for name in options.undefines]
         argv += [f"-I{folder}" for folder in options.folders]
+        argv += [f"-isystem{folder}" for folder in options.torch]
         # nvcc gives a plain C++ source nothing that it does not include.
         own = [] if options.host_only and not self._extra_headers else ["cuda_runtime.h"]
         for header in (*map(stand_ins.path, [*own, *self._extra_headers]), *options.preincludes):
@@ -217,6 +222,8 @@ class _Compilation:
             cut(tokens, refusals)
             tokens = tokenize(render(tokens), self._not_users)
             found = functions(tokens)
+        if self._options.torch:
+            exchange_devices(tokens)
         # A plain C++ source has no kernel to count, and may lack the declarations that instruments need.
         is_plain = self._options.host_only and "struct Dropped {" not in text
         translate(tokens, found, "run" if is_plain else self._options.purpose)

@@ -37,7 +37,9 @@ def declare_calls(tokens: list[Token]) -> bool:
     """Declare the functions that stand for refusals, and return whether there are any."""
     texts = (token.text for token in tokens if PREFIX in token.text)
     names = sorted({name for text in texts for name in re.findall(PREFIX + r"[0-9a-f]+", text)})
-    tokens[0].text = "".join(f'extern "C" [[noreturn]] void {name}(); ' for name in names) + tokens[0].text
+    # Hidden, so that a link fails even if it allows undefined symbols, as a torch extension's does.
+    start = 'extern "C" [[noreturn, gnu::visibility("hidden")]] void'
+    tokens[0].text = "".join(f"{start} {name}(); " for name in names) + tokens[0].text
     return bool(names)
 
 

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from . import torch_extensions
 from .declarations import declarations
 from .libraries import Library, library_of
 from .tokens import NeedsGpuError, Token, regions
@@ -32,9 +33,9 @@ def read(path: str) -> str:
 
 
 class StandIns:
-    def __init__(self, folder: str, own_headers: str) -> None:
-        """`folder` is made when the first header is written."""
-        self.folder, self._own_headers = folder, own_headers
+    def __init__(self, folder: str, own_headers: str, torch: tuple[str, ...] = ()) -> None:
+        """`folder` is made when the first header is written. `torch` are the folders of an extension's torch."""
+        self.folder, self._own_headers, self._torch = folder, own_headers, torch
         self.libraries: list[Library] = []
         self._written: set[str] = set()
 
@@ -54,7 +55,9 @@ class StandIns:
         for header in headers:
             if ".." in header or os.path.exists(self._own_headers + header):
                 continue
-            if (library := library_of(header)) and header not in self._written:
+            if self._torch and torch_extensions.HEADER.fullmatch(header):
+                self._write(header, torch_extensions.stand_in(header))
+            elif (library := library_of(header)) and header not in self._written:
                 base = "cooperative_groups" if header.startswith("cooperative_groups/") else "cuda_runtime"
                 self._write(header, f"#include <{base}.h>\n{library.stand_in}")
                 self.libraries += [] if library in self.libraries else [library]
@@ -65,7 +68,11 @@ class StandIns:
         header, includer = "", ""
         for heading, body, file, _, from_user in regions(text, (self._own_headers, self.folder)):
             if header and file != includer:
-                if '" 1' in heading and library_of(header) and _is_library(file, header):
+                if (
+                    '" 1' in heading
+                    and library_of(header)
+                    and (file.startswith(self._torch) or _is_library(file, header))
+                ):
                     yield header
                 header = ""
             if from_user and "#i" in body and (found := INCLUDE.findall(body)):

@@ -27,7 +27,7 @@ cudaError_t release(void* pointer, Space one, Space other) {
 bool reach(DeviceAccess& access, const void* pointer, size_t bytes, bool on_device) {
   Heap& heap = the<Heap>();
   const Allocation* found = heap.find(pointer);
-  if (!found && on_device) return heap.has_managed_variables && segment_of(uintptr_t(pointer)).module;
+  if (!found && on_device && !heap.host_is_open) return heap.has_managed_variables && segment_of(uintptr_t(pointer)).module;
   access.open(found);
   return found ? found->holds(uintptr_t(pointer), bytes) : pointer != nullptr;
 }

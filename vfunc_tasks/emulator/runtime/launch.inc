@@ -84,6 +84,7 @@ void check_debugged_thread(const Launch& launch) {
 }
 
 void find_foreign_words(Launch& launch) {
+  if (the<Heap>().host_is_open) return;
   for (size_t at = 0; at + sizeof(uintptr_t) <= launch.closure_bytes; at += sizeof(uintptr_t)) {
     uintptr_t word;
     memcpy(&word, static_cast<const char*>(launch.closure) + at, sizeof word);

@@ -59,6 +59,7 @@ struct Heap {
   size_t used = 0;
   const size_t capacity = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2;
   bool has_managed_variables = false;
+  bool host_is_open = false;  // kernels may use the host's memory
 
   auto after(uintptr_t address) {
     return std::upper_bound(allocations.begin(), allocations.end(), address,
@@ -207,7 +208,7 @@ const void* device_view(const void* pointer, const char* name, Shape shape) {
   passed_pointers.push_back({name, static_cast<char*>(const_cast<void*>(pointer)), 0, shape});
   uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
   Heap& heap = the<Heap>();
-  if (!address || heap.find(address) || heap.find(address - 1)) return pointer;
+  if (!address || heap.host_is_open || heap.find(address) || heap.find(address - 1)) return pointer;
   Segment segment = segment_of(address);
   if (segment.module && (!segment.writable || heap.has_managed_variables)) return pointer;
   passed_host_pointer = true;
@@ -215,5 +216,6 @@ const void* device_view(const void* pointer, const char* name, Shape shape) {
 }
 
 bool note_managed_variables() { return the<Heap>().has_managed_variables = true; }
+bool open_host_memory() { return the<Heap>().host_is_open = true; }
 
 }  // namespace vfemu

@@ -70,9 +70,9 @@ def plan(build: Build) -> Artifact:
 
 def from_sources(build: Build, sources: list[Source]) -> Artifact:
     assert build.entry
+    if build.context.mode == "cpu" and build.context.purpose:
+        return build.unavailable("skipped", "needs a GPU: the emulator can only test a torch extension")
     cannot_run = hardware.why_it_cannot_run(build)
-    if build.context.sanitize and not cannot_run:
-        cannot_run = "the emulator's sanitizer cannot check a torch extension"
     artifact = hardware.uncompilable(build, cannot_run) or linked.compiled(build, sources, cannot_run)
     if artifact["kind"] == "unavailable":
         return artifact

@@ -44,6 +44,8 @@ def _load(path: str) -> ModuleType | None:
         loader.exec_module(module := importlib.util.module_from_spec(spec))
     except (ImportError, OSError) as error:
         cause = str(error.__cause__ or error).replace(f"{path}: ", "")
+        if re.search(r"undefined symbol: \w*(cuda|CUDA)", cause) and not torch.cuda.is_available():
+            raise Refusal(f"needs a GPU: torch's CUDA library ({cause})", skip=True) from None
         raise Refusal(f"the extension could not be loaded: {cause}", mismatch=True) from None
     return module
 
