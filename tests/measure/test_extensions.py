@@ -64,9 +64,11 @@ from pathlib import Path
 from torch.utils.cpp_extension import load_inline
 module = load_inline(
     "mine",
-    cpp_sources="at::Tensor launch(const at::Tensor& x);",
+    cpp_sources=["#include <torch/csrc/utils/pybind.h>", "at::Tensor launch(const at::Tensor& x);"],
     cuda_sources=r"""#include "factor.h"\n{LAUNCHER}""",
     functions=["launch"],
+    no_implicit_headers=True,  # which halves the time
+    with_pytorch_error_handling=False,
     extra_cuda_cflags=["-O2 --use_fast_math"],
     extra_include_paths=[str(Path(__file__).parent.parent)],
 )

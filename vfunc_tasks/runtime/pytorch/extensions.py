@@ -47,6 +47,8 @@ def _load(path: str) -> ModuleType | None:
         if re.search(r"undefined symbol: \w*(cuda|CUDA)", cause) and not torch.cuda.is_available():
             raise Refusal(f"needs a GPU: torch's CUDA library ({cause})", skip=True) from None
         raise Refusal(f"the extension could not be loaded: {cause}", mismatch=True) from None
+    if sys.modules.get(loader.name) is module:  # or its file would count among those that the kernel read
+        del sys.modules[loader.name]
     return module
 
 
@@ -153,8 +155,6 @@ class Builder:
                 refusal.details["read"] = self._user.files_read()
                 raise NotBuilt(refusal) from None
             self._loaded[known] = module if named["is_python_module"] else path
-            if module:
-                sys.modules.setdefault(module.__name__, module)
         return self._loaded[known]
 
     def _library(self, order: ExtensionOrder) -> str:
