@@ -5,7 +5,6 @@ says. Where there is a GPU, the same tests also run with real times. Run this fi
 """
 
 import os
-import sys
 from unittest import mock
 
 from vfunc_tasks.engine import pipeline

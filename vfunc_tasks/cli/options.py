@@ -53,6 +53,9 @@ _NAMED_FILES = group(
     TARGETS,
     option("files", "FILE", "kernels, with or without a manifest", nargs="*"),
     option("--harness", "FILE", "a driver with main(), for those files"),
+    option(
+        "--problem", "PATH", "a problem of LeetGPU, GPU MODE, KernelBench or SOL-ExecBench that they solve"
+    ),
     repeated("--flags", None, "more nvcc options", type=values.words, action="extend"),
     repeated("--param", "NAME=VALUE", "set a value of every case", type=values.param),
 )

@@ -30,7 +30,7 @@ def request_for(options: Namespace) -> Request:
         options.command,
         options.directory,
         Selection(given("target", ()), given("kernel", ()), given("case", ()), given("sample")),
-        FileOptions(paths, function, given("harness")),
+        FileOptions(paths, function, given("harness"), problem=given("problem")),
         BuildOptions(given("arch", ()), given("flags", ()), given("emit", ()), given("nvcc"), given("ccbin")),
         RunOptions(
             seed=given("seed") or 0,

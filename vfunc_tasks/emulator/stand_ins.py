@@ -34,7 +34,7 @@ def read(path: str) -> str:
 
 class StandIns:
     def __init__(self, folder: str, own_headers: str, torch: tuple[str, ...] = ()) -> None:
-        """`folder` is made when the first header is written. `torch` are the folders of an extension's torch."""
+        """`folder` is made when the first header is written. `torch` are an extension's folders."""
         self.folder, self._own_headers, self._torch = folder, own_headers, torch
         self.libraries: list[Library] = []
         self._written: set[str] = set()

@@ -80,6 +80,8 @@ class LocalBackend:
         _ = self._revision  # a bad revision is refused before anything is built
         artifacts = list({id(each): each for run in runs for each in run.artifacts()}.values())
         self._require_nvcc({artifact["kind"] for artifact in artifacts})
+        for artifact in () if self._request.explain else artifacts:
+            outputs.place_texts(self._project, artifact)
         steps = builds.closure(
             name for artifact in artifacts for name in outputs.step_names(builds, artifact)
         )

@@ -16,6 +16,7 @@ from .folders.build_folder import Kind
 from .folders.output_folder import OutputFolder
 from .project import tuned_file
 from .project.state import ProjectState
+from .scores import Scores
 
 # The fields of an outcome that are not copied to its result as they are.
 _INTERNAL = {"notes", *(Outcome.__annotations__.keys() - Observed.__annotations__.keys())}
@@ -41,7 +42,7 @@ class Reporter:
     def __init__(self, project: ProjectState, plan: Plan, gpu: Gpu | None, scope: str) -> None:
         self._project, self._request, self._plan = project, project.request, plan
         self._gpu, self._scope = gpu, scope
-        self._history_failed = False
+        self._history_failed, self._scores = False, Scores()
 
     def deliver(self, run: CaseRun, finished: list[tuple[KernelCase, Execution]], last: bool) -> None:
         emit = self._project.emit
@@ -55,6 +56,8 @@ class Reporter:
                 result["cached"] = status == "cached"
             if kernel.name in places:
                 result["rank"] = places[kernel.name]
+            if run.timing and (score := self._scores.add(run, result)):
+                result["notes"] = [*result.get("notes", ()), score]
             if run.command.history and result["status"] != "skipped":
                 self._add_to_history(run, kernel, result, outcome.get("code"))
             emit(ResultReady(result))

@@ -111,6 +111,9 @@ class Target(BuildSettings):
 
     kernels: f.Paths = key("Names of `[kernels]` tables, or paths and globs of files.", ...)
     harness: str | None = key("The name of a `[harnesses]` table. Without one, kernels are whole programs.")
+    problem: f.Path | None = key(
+        "A problem of LeetGPU, GPU MODE, KernelBench or SOL-ExecBench, in place of a harness and cases."
+    )
     baseline: str | None = key('The kernel against which speed is given, or "reference".')
     test: f.Cases = key("Cases for `vfunc test`: tables of values with an optional `name`. Lists sweep.", [])
     bench: f.Cases = key(

@@ -10,7 +10,7 @@ from ..model import layout
 from ..model.expressions import ExpressionError
 from ..model.gpu import Gpu
 from ..model.plan import Harness, Tolerance, Values
-from ..model.results import Work
+from ..model.results import Status, Work
 from ..runtime.messages import CaseLayout, OracleReport, Refusal
 from ..system.process import available_memory, has_gpu_open
 from .channel import HARNESS_TIMEOUT, Channel, ChildLost
@@ -21,8 +21,9 @@ KEPT_CASE_BYTES = 2 << 30
 class CaseError(Exception):
     """The case cannot be prepared or judged, whatever the kernel."""
 
-    def __init__(self, message: str, read: Sequence[str] = ()) -> None:
+    def __init__(self, message: str, read: Sequence[str] = (), skip: bool = False) -> None:
         super().__init__(message)
+        self.status: Status = "skipped" if skip else "error"
         self.read = list(read)
 
 
@@ -54,6 +55,7 @@ class PreparedCase(NamedTuple):
     notes: list[str]
     # The input set, poison and checksums of each output that has passed, whichever kernel gave it.
     passed: set[tuple[int, ...]]
+    site: str  # whose problem it is; empty for an ordinary harness
 
 
 class Cases:
@@ -121,7 +123,9 @@ class Cases:
     def _make(self, order: CaseOrder, timeout: float) -> PreparedCase:
         self._count += 1
         harness, ask = order.harness, partial(self._ask, "on_case", timeout, case=self._count)
-        self._ask("add_case", timeout, case=self._count, tensors="tensors" in harness)
+        self._ask(
+            "add_case", timeout, case=self._count, tensors="tensors" in harness, problem="problem" in harness
+        )
         values = order.values | ask(action="begin", harness=harness, values=order.values, seed=order.seed)
         parameters, call = ask(action="discover") if "tensors" in harness else ([], None)
         try:
@@ -147,7 +151,8 @@ class Cases:
             copies=False,
             call=call,
         )
-        return PreparedCase(where, values, work, report["notes"], set())
+        site = harness["problem"]["site"] if "problem" in harness else ""
+        return PreparedCase(where, values, work, report["notes"], set(), site)
 
     def _grow_arena(self, parameters: list[layout.Resolved]) -> int:
         size = layout.arrange(parameters, self.host_bytes)
@@ -190,7 +195,8 @@ class Cases:
         except Refusal as refusal:
             # What led to the error may be unrecorded, and a failed case still holds memory. So start afresh.
             self.read, self._origin = refusal.details.get("read", self.read), None
-            raise CaseError(str(refusal), refusal.details.get("read", ())) from None
+            details = refusal.details
+            raise CaseError(str(refusal), details.get("read", ()), details.get("skip", False)) from None
         except ChildLost as lost:
             raise CaseError(f"the reference's process {lost}\n{self._oracle.output()}".strip()) from None
 

@@ -168,12 +168,25 @@ class Checker:
                 self._runner.stop()  # its CUDA context may be unusable now
             raise self._failure(candidate, refusal) from None
         if reply and reply.get("violations"):
+            remark = self._on_the_site(candidate, arguments) if method == "launch" else ""
             self._runner.stop()
-            raise KernelFailure("wrong", "\n".join(reply["violations"]))
+            raise KernelFailure("wrong", "\n".join(reply["violations"]) + remark)
         if reply and reply.get("claims_process") and self._runner is self._shared:
             self._own_runners[candidate.name], self._shared = self._runner, None
             self._executor.set_runner_aside(self._most_own_runners)
         return reply or {}
+
+    def _on_the_site(self, candidate: Candidate, launch: dict[str, Any]) -> str:
+        """A remark for a launch that wrote where it must not, if a site would see only its answer."""
+        if not self._case.site:
+            return ""
+        try:
+            self.call(candidate, "fetch")
+            cases, poison, input_set = self._executor.cases, launch["poison"], launch["input_set"]
+            report = cases.judge(self._case, False, poison, input_set, candidate.tolerance, self._timeout)
+        except (KernelFailure, CaseError):
+            return ""
+        return "" if report["complaint"] else f"; its answer is right, so {self._case.site} would pass it"
 
     def _failure(self, candidate: Candidate, refusal: Refusal) -> KernelFailure:
         details = refusal.details

@@ -5,6 +5,7 @@ import re
 from .digests import digest_of
 
 ADHOC = "files"  # the target of files that the command line names
+PROBLEM = "problem"  # their target under `--problem`
 
 
 def safe(name: str) -> str:
@@ -17,7 +18,13 @@ def safe(name: str) -> str:
 
 def generated_path(name: str, text: str) -> str:
     """Where the source of a kernel that was given as text is written."""
-    return f"build/.gen/{digest_of(text.encode(errors='replace'))[:16]}/{name.removesuffix('.cu')}.cu"
+    file = name if name.endswith((".cu", ".py")) else f"{name}.cu"
+    return f"build/.gen/{digest_of(text.encode(errors='replace'))[:16]}/{file}"
+
+
+def name_of_text(given: str) -> str:
+    """The kernel's name, for a key of `sources`."""
+    return given[:-3] if given.endswith((".cu", ".py")) else given
 
 
 def program_path(target: str, kernel: str) -> str:

@@ -15,7 +15,7 @@ class Command(NamedTuple):
     tool: Tool | None  # None only builds
     gpu: Literal["none", "shared", "exclusive"]
     # Without a GPU. `check_only` does what `test` does, and then fails.
-    on_cpu: Literal["emulate", "check_only"] = "emulate"
+    on_cpu: Literal["emulate", "check_only", "refuse"] = "emulate"
     cached: bool = True
     history: bool = False  # its results are added to the project's history
     interactive: bool = False  # it runs one case, and passes on the program's streams and exit code

@@ -48,6 +48,41 @@ class TensorSpec(Tolerance):
     phase: Literal["forward", "backward"] | None  # None unless gradients are checked
 
 
+class ProblemSpec(TypedDict):
+    """A public problem, whose code takes the place of a harness's functions."""
+
+    format: str  # its module in runtime/problems/
+    site: str
+    files: list[str]  # the first has the reference
+    score: str  # `last`, `mean` or `geom` of the bench cases, or `speed-up`; empty if the site has none
+    settable: NotRequired[list[str]]  # by `--param`, if that is not just the cases' values
+    params: NotRequired[Values]  # the case's values that differ from the problem's own
+    modules: NotRequired[dict[str, str]]  # the files that its code and a solution's import, by module name
+    gpus: NotRequired[list[str]]  # the models that it is meant for
+    skip: NotRequired[str]  # why none of its cases can run
+
+
+class SurveyedArgument(TypedDict):
+    name: str
+    role: Role
+    dtype: str
+    rank: int
+
+
+class SurveyedTest(TypedDict):
+    arguments: list[SurveyedArgument]
+    scalars: Values
+
+
+class Survey(TypedDict):
+    """What running a LeetGPU challenge tells of its tests."""
+
+    tests: list[SurveyedTest]
+    rtol: float
+    atol: float
+    takes_pointers: bool  # False if an argument is a Python object
+
+
 class Harness(TypedDict):
     """A declared harness in one case. Functions are named as `FILE:NAME` or `kernel:NAME`."""
 
@@ -60,6 +95,7 @@ class Harness(TypedDict):
     flops: Tree | None
     bytes: Tree | None
     tensors: NotRequired[TensorSpec]  # in place of `parameters`
+    problem: NotRequired[ProblemSpec]
 
 
 class Case(TypedDict):
@@ -134,6 +170,7 @@ class PythonArtifact(ArtifactBase):
     packages: list[str]
     imports: list[str]
     module_folders: list[str]
+    generated: dict[str, str]  # by path below build/: its files, if they were given as text
 
 
 class ExtensionArtifact(ArtifactBase):
@@ -317,5 +354,7 @@ def artifacts_of(plan: Plan) -> list[Artifact]:
 
 def function_files(harness: Harness) -> list[str]:
     """The Python files of a harness's reference, check and generator."""
+    if "problem" in harness:
+        return harness["problem"]["files"]
     names = harness["reference"], harness["check"], harness["generator"]
     return [name.rpartition(":")[0] for name in names if name and not name.startswith("kernel:")]

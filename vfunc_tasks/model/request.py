@@ -53,6 +53,7 @@ class FileOptions(NamedTuple):
     harness: str | None = None  # a driver's file
     profile: ProfileOptions | None = None
     alone: bool = False  # even if the manifest has them as kernels
+    problem: str | None = None  # the path of a public problem that they solve
 
 
 class BuildOptions(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from ..model.plan import Mode, Value
+from ..model.plan import Mode, Survey, Value
 from ..model.request import HiddenCase, ProfileOptions, Trial
 from ..model.winners import Winner
 
@@ -15,6 +15,7 @@ class NamedFiles(NamedTuple):
     harness: str | None = None  # a driver's file
     function: str | None = None  # the one to call in a Python file
     profile: ProfileOptions | None = None
+    problem: str | None = None
 
 
 class Overrides(NamedTuple):
@@ -61,6 +62,15 @@ class Tree(Protocol):
     def is_folder(self, path: str) -> bool: ...
     def defines(self, path: str, function: str) -> bool: ...
     def takes_tensors(self, path: str, function: str) -> bool: ...
+    def text(self, path: str, limit: int) -> str | None:
+        """None if the file has more than `limit` bytes."""
+
+    def assume(self, texts: dict[str, str]) -> None:
+        """Answer from now on as if there were these files."""
+
+    def survey(self, paths: list[str]) -> Survey | str:
+        """The tests of the LeetGPU challenge with these files, or why they are unknown."""
+
     def includes(self, path: str, other: str) -> bool: ...
     def uses(self, paths: list[str], folders: list[str], marks: list[str]) -> list[str]:
         """Those `marks` that are a prefix of an outside header or module that the files use, at any depth."""

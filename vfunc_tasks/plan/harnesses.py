@@ -206,6 +206,11 @@ class DeclaredHarness:
         return entry, used | self._type_names
 
 
+def why_unfit(harness: Harness) -> str:
+    """Empty unless it is a problem's, and that can run in no case."""
+    return harness["problem"].get("skip", "") if "problem" in harness else ""
+
+
 def _require_keys(table: object, allowed: list[str], place: Place, what: str) -> None:
     for name in table if isinstance(table, dict) else ():
         if name not in allowed:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from ..errors import UsageError
 from ..manifest.model import Harness, Kernel, Manifest, Profile, Project, Table, Target
-from ..model.build_paths import ADHOC
+from ..model.build_paths import ADHOC, PROBLEM
 from . import flags, scan
 from .context import Context, NamedFiles, Tree
 from .sources import COMPILED, short_names
@@ -21,6 +21,9 @@ def apply_overrides(manifest: Manifest, context: Context, tree: Tree) -> Manifes
     named = context.overrides.named
     if not named or not named.files:
         return manifest
+    if named.problem:
+        target = _valid(Target, kernels=list(named.files), problem=named.problem)
+        return manifest.model_copy(update={"targets": {PROBLEM: target}})
     if not context.source_targets:
         return _standalone(manifest, named, tree)
     targets = dict(manifest.targets)

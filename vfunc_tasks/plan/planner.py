@@ -104,12 +104,14 @@ class _TargetPlanner:
         if table.harness is not None:
             self._use_harness(table.harness)
         self.listed = sources.kernels(name, table, manifest, context, tree)
+        if table.problem:
+            self._use_problem()
         self.kernels = dict(self.listed)
         reference = (self.reference or "").partition("[")[0]
         if reference in manifest.kernels and reference not in self.listed:
             self.kernels[reference] = sources.declared(reference, manifest, tree)
         if self.baseline == "reference" and "reference" not in self.kernels:
-            self.kernels["reference"] = sources.reference(manifest, table.harness, (*self.place, "baseline"))
+            self.kernels["reference"] = sources.reference(self.declared_table, (*self.place, "baseline"))
         self.cases = self._cases()
         if trial:
             self.kernels = {
@@ -129,6 +131,15 @@ class _TargetPlanner:
             self.declared, self.declared_table = harnesses.DeclaredHarness(name, harness, self.tree), harness
         if harness.reference and harness.reference.startswith("kernel:"):
             self.reference = harness.reference.removeprefix("kernel:")
+
+    def _use_problem(self) -> None:
+        from . import formats
+
+        self.table, self.declared, self.declared_table = formats.adopt(
+            self.table, self.place, self.context, self.tree
+        )
+        self.listed = {name: formats.solution(found, self.tree) for name, found in self.listed.items()}
+        self.baseline = self.baseline if self.context.tuning.trial else self.table.baseline
 
     def _part(
         self, files: list[str], generated: dict[str, str], framework: str | None, own: list[Layer]
@@ -355,6 +366,8 @@ class _TargetPlanner:
         values, used = sweeps.fill_in(chosen, case["values"])
         known = case["values"] | values
         job: Job = {"values": values}
+        if case["harness"] and (unfit := harnesses.why_unfit(case["harness"])):
+            return job | {"skip": unfit}
         for index, condition in enumerate(found.table.requires):
             with reported_at((*found.place, "requires", index), known):
                 if not evaluate(expression(condition), known):

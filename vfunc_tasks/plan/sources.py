@@ -8,8 +8,8 @@ from ..cache.files import is_glob
 from ..errors import UsageError, suggest
 from ..manifest import Place, Problem
 from ..manifest.fields import check_name, check_path
-from ..manifest.model import Kernel, Manifest, Target
-from ..model.build_paths import generated_path
+from ..manifest.model import Harness, Kernel, Manifest, Target
+from ..model.build_paths import generated_path, name_of_text
 from .context import Context, Tree
 from .problems import reported_at, suggest_file
 from .settings import join
@@ -78,9 +78,9 @@ def declared(name: str, manifest: Manifest, tree: Tree) -> FoundKernel:
     return FoundKernel(kernel, place, expand(kernel.source, (*place, "source"), manifest, tree), {})
 
 
-def reference(manifest: Manifest, harness: str | None, place: Place) -> FoundKernel:
+def reference(harness: Harness | None, place: Place) -> FoundKernel:
     """The harness's Python reference as a kernel."""
-    file, _, function = ((harness and manifest.harnesses[harness].reference) or "").rpartition(":")
+    file, _, function = ((harness and harness.reference) or "").rpartition(":")
     if not file.endswith(".py"):
         help = f'write `baseline = "{function}"`' if function else ""
         raise Problem(place, "the target's harness has no reference in Python to time", help)
@@ -96,6 +96,10 @@ def kernels(
     for index, entry in enumerate(target.kernels):
         if entry in manifest.kernels:
             listed[entry] = declared(entry, manifest, tree)
+        elif target.problem and entry.endswith(".json"):  # a solution for SOL-ExecBench
+            path = join(target.dir, entry)
+            files = tree.glob(path) if is_glob(entry) else [path]
+            listed |= {file: FoundKernel(blank, (*place, index), [file], {}) for file in files}
         elif "/" in entry or is_glob(entry) or entry.endswith(_suffixes(manifest)):
             files = _files(join(target.dir, entry), (*place, index), manifest, tree)
             # If a wildcard matches both sources and headers, only the sources are kernels.
@@ -109,7 +113,7 @@ def kernels(
     found = {names.get(key, key): kernel for key, kernel in listed.items()}
     if not context.source_targets or name in context.source_targets:
         for given, text in context.sources.items():
-            stem = given.removesuffix(".cu")
+            stem = name_of_text(given)
             found[stem] = _from_text(given, text, found.get(stem) or FoundKernel(blank, place, [], {}))
     return found
 

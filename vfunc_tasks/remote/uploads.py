@@ -103,6 +103,7 @@ class Uploads:
         own = []
         if artifact["kind"] == "python" or artifact["kind"] == "script":
             folders = [folder for folder in artifact["module_folders"] if "${" not in folder]
+            self._generated |= artifact["generated"]
             own = self._reach([artifact["file"]], [".", *folders])
         elif artifact["kind"] == "module" and "file" in artifact:
             own = [artifact["file"]]

@@ -43,9 +43,15 @@ class Case:
         self._inputs = [first, dict(second)]
         return derived
 
+    def _make_inputs(self, input_set: int, values: Values) -> Any:
+        given = self._arrays.generator_arguments(self._seed, input_set) | values
+        return self._user.call(str(self._harness["generator"]), given)
+
+    def _call_reference(self, given: dict[str, Any]) -> Any:
+        return self._user.call(str(self._harness["reference"]), given)
+
     def _generate(self, generator: str, input_set: int, values: Values) -> tuple[dict[str, Array], Values]:
-        arrays = self._arrays
-        made = self._user.call(generator, arrays.generator_arguments(self._seed, input_set) | values)
+        arrays, made = self._arrays, self._make_inputs(input_set, values)
         if not isinstance(made, dict):
             raise Refusal(f"{generator} must return a dict of buffers and scalars by name")
         roles = {parameter["name"]: parameter["role"] for parameter in self._harness["parameters"]}
@@ -134,7 +140,7 @@ class Case:
             self._set(input_set, output, value, reference)
 
     def _answers(self, reference: str, given: dict[str, Array]) -> list[tuple[Resolved, Array]]:
-        answer = self._user.call(reference, self._arguments(given, {}))
+        answer = self._call_reference(self._arguments(given, {}))
         names = [output["name"] for output in self._outputs]
         if isinstance(answer, dict):
             answer = tuple(answer[name] for name in names if name in answer)
@@ -208,7 +214,7 @@ class Case:
                 complaints.append(complaint)
                 if expected is not usual:
                     own_notes.append(expected.warning(None) or f"it has its own {expected.tolerance}")
-            elif _never_written(self._arrays, got, output, poison):
+            elif "tensors" not in self._harness and _never_written(self._arrays, got, output, poison):
                 complaints.append(f"`{output['name']}` was never written")
         if check and not complaints:
             complaints.append(self._check(check, input_set, outputs))

@@ -10,6 +10,7 @@ from ..model.plan import Tolerance
 from .arrays import HOST, Array, Arrays, numpy_type
 
 WORST_SHOWN = 5
+ALL_ZEROS = "is all zeros and the reference is not, though the tolerance lets zeros pass"
 _FEW_VALUES = 16
 _SMALLEST_MASK = 1e4
 _SAMPLE_SIZE = 4096
@@ -221,9 +222,7 @@ class Expectation:
         parts = arrays.map_chunks(lambda chunk: self._differences(got, chunk, poison), len(got))
         wrong, missed = sum(part.wrong for part in parts), sum(part.unwritten for part in parts)
         if not wrong:
-            if self._zeros_pass and not self._has_nonzero(got):
-                return f"`{name}` is all zeros and the reference is not, though the tolerance lets zeros pass"
-            return ""
+            return self.zeros_complaint(got) if self._zeros_pass else ""
         if missed == len(got):
             advice = "if the kernel adds to it, its role must be `zeroed`"
             advice = "it holds what `torch.empty` left there" if "returned" in self._buffer else advice
@@ -236,6 +235,16 @@ class Expectation:
             value = "nothing" if _unwritten(HOST, mine, poison)[0] else _number(mine[0])
             lines.append(f"{_index(self._buffer, place)}: got {value}, expected {_number(expected[0])}")
         return "\n".join(lines)
+
+    @property
+    def values(self) -> Array:
+        """Flat, and in the type in which they are compared."""
+        return self._expected
+
+    def zeros_complaint(self, got: Array) -> str:
+        """For a flat output that has passed the tolerance."""
+        only_zeros = not self._has_nonzero(got) and self._has_nonzero(self._expected)
+        return f"`{self._buffer['name']}` {ALL_ZEROS}" if only_zeros else ""
 
     def _hint(self, got: Array, missed: int, largest_error: float) -> str:
         if missed:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict, Unpack
 
 if TYPE_CHECKING:
     from ..model.layout import Resolved
-    from ..model.plan import Values
+    from ..model.plan import ProblemSpec, Values
     from ..model.results import Finding, Resources, Status
     from ..model.trace import Record, Times
 
@@ -85,6 +85,8 @@ class TensorCall(TypedDict):
     gradients: dict[str, str]  # in the backward phase: the output for each tensor's gradient
     records_graph: bool
     seed: int
+    any_dtype: bool  # a result may be of another float type than the reference's, or of another integer type
+    problem: NotRequired["ProblemSpec"]
 
 
 class CaseLayout(TypedDict):

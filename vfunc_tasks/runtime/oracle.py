@@ -34,9 +34,13 @@ class Oracle(Service):
         self._user.reset(root)
         self._arrays.finish()
 
-    def add_case(self, case: int, tensors: bool) -> None:
+    def add_case(self, case: int, tensors: bool, problem: bool) -> None:
         kind = Case
-        if tensors:
+        if problem:
+            from .problems.cases import ProblemCase, TensorProblemCase
+
+            kind = TensorProblemCase if tensors else ProblemCase
+        elif tensors:
             from .pytorch.case import TensorCase
 
             kind = TensorCase

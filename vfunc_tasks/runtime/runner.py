@@ -163,9 +163,10 @@ class Runner(Service):
     def import_torch(self, name: str) -> None:
         if not self._python:
             python_kernel.import_torch(emulated=not self._gpu)
+            from .problems import adapter_for
             from .pytorch.kernels import PythonKernels
 
-            self._python = PythonKernels(self._gpu, self.ask_parent)
+            self._python = PythonKernels(self._gpu, self.ask_parent, adapter_for)
 
     def load_python(self, name: str, kernel: PythonKernel) -> RunnerReply:
         self._activate(name)

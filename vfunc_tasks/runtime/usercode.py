@@ -1,5 +1,6 @@
 """Loads and calls the project's Python functions, while a tracker notes what they depend on."""
 
+import ast
 import contextlib
 import functools
 import importlib.machinery
@@ -8,7 +9,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from itertools import accumulate
 from types import CodeType, ModuleType
@@ -52,6 +53,7 @@ class Scope:
     def __init__(self, root: str, path: list[str], log: Log) -> None:
         self.root, self.path, self.log = root, path, log
         self.modules: dict[str, ModuleType] = {}
+        self.named: dict[str, str] = {}  # the files of modules that are not found on the path, by name
 
 
 class UserCode:
@@ -60,6 +62,15 @@ class UserCode:
         self._path = list(sys.path)
         self._scope = Scope("", self._path, self.tracker.log)
         sys.path_hooks.insert(0, self._finder)
+        sys.meta_path.insert(0, self)
+
+    def name_modules(self, files: Mapping[str, str]) -> None:
+        """In the current scope, import each of these names from its file."""
+        self._scope.named |= {name: self.path_of(file) for name, file in files.items()}
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        file = self._scope.named.get(name)
+        return importlib.util.spec_from_loader(name, _FromSource(name, file)) if file else None
 
     def _finder(self, folder: str) -> _Finder:
         if provenance.is_installed(os.path.abspath(folder), self._scope.root) or not os.path.isdir(folder):
@@ -98,6 +109,9 @@ class UserCode:
 
     @contextlib.contextmanager
     def running(self, what: str) -> Iterator[None]:
+        if self.tracker.listening:  # the outer one reports
+            yield
+            return
         self.tracker.listening = True
         try:
             yield
@@ -142,13 +156,29 @@ class UserCode:
     def path_of(self, file: str) -> str:
         return os.path.abspath(os.path.join(self._scope.root, file))
 
-    def module(self, file: str) -> ModuleType:
+    def execute(
+        self, file: str, edit: Callable[[ast.Module], None] | None = None, text: str | None = None
+    ) -> dict[str, Any]:
+        """Run the file anew, or `text` as if it were in it, after `edit`. Returns its globals."""
+        path, name = self.path_of(file), f"{module_name_of(file)}_executed"
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__, module.__loader__ = path, (loader := _FromSource(name, path))
+        with self.running(file):
+            parsed = ast.parse(loader.get_data(path) if text is None else text, path)
+            if edit:
+                edit(parsed)
+            exec(compile(parsed, path, "exec", dont_inherit=True), vars(module))
+        return vars(module)
+
+    def module(self, file: str, known: Mapping[str, Any] = {}) -> ModuleType:
+        """`known` are names that it has before its first line runs."""
         path, module_name = self.path_of(file), module_name_of(file)
         if module_name not in sys.modules:
             spec = importlib.util.spec_from_loader(module_name, loader := _FromSource(module_name, path))
             assert spec
             sys.path[:0] = [os.path.dirname(path), self._scope.root]
             sys.modules[module_name] = importlib.util.module_from_spec(spec)
+            vars(sys.modules[module_name]).update(known)
             try:
                 with self.running(file):
                     loader.exec_module(sys.modules[module_name])

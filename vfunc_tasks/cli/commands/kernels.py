@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # a command that the helper carries out does not import the e
 
 def run(options: Namespace, report: Report) -> int:
     """A file that is run without a target gets gfaas's output and exit codes."""
-    if options.files and not (options.target or options.jsonl):
+    if options.files and not (options.target or options.problem or options.jsonl):
         from ..gfaas.files import run_file
 
         report.request = request_for(options)

@@ -12,6 +12,7 @@ from ...toolchain import compatibility
 from ...toolchain.interpreter import OLDEST
 from ..project.context import BuildContext
 from ..project.deps import Absent
+from ..project.state import ProjectState
 from .steps import BuildOutcome, Builds
 
 
@@ -72,7 +73,8 @@ def _python_obstacle(context: BuildContext, artifact: PythonArtifact) -> BuildOu
     python, file = context.python, artifact["file"]
     try:
         if python.version[:2] <= list(sys.version_info[:2]):  # a newer Python may have newer syntax
-            compile(context.project.files.read(file), file, "exec", dont_inherit=True)
+            text = artifact["generated"][file] if artifact["generated"] else context.project.files.read(file)
+            compile(text, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         return BuildOutcome("build_failed", f"{file}:{getattr(error, 'lineno', 1)}: {error.args[0]}")
     if not python.version:  # `explain` has not started it
@@ -168,6 +170,14 @@ def listings(builds: Builds, artifact: Artifact) -> dict[str, str]:
             data = finished.output.encode()
         found[path] = project.store.put(data)
     return found
+
+
+def place_texts(project: ProjectState, artifact: Artifact) -> None:
+    """Write the files of a Python kernel that was given as text."""
+    if artifact["kind"] == "python" or artifact["kind"] == "script":
+        for path, text in artifact["generated"].items():
+            project.place(path, text.encode(errors="replace"))
+            project.files.forget(path)
 
 
 def place_program(builds: Builds, artifact: Artifact) -> None:

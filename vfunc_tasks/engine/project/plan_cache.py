@@ -3,28 +3,35 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 from ...cache.files import Files
-from ...cache.store import Store, key_of
+from ...cache.store import key_of
 from ...errors import ManifestError, UsageError, VfuncError
 from ...manifest import MAX_BYTES, NAME, TOO_LARGE, Problem
 from ...model.build_paths import generated_path
 from ...model.digests import digest_of
-from ...model.plan import Plan
+from ...model.plan import Plan, Survey
 from ...plan import scan
-from ...plan.context import Context, Tree
+from ...plan.context import Context
+from . import surveys
+from .state import ProjectState
 
 if TYPE_CHECKING:
     from ...plan.tuned import TunedKernel
 
 
+Surveyor = Callable[[list[str], str | None], Survey | str]  # see `surveys.survey`
+
+
 class _RecordedTree:
     """Answers the planner's questions about files. A stored plan is valid while the answers stay the same."""
 
-    def __init__(self, files: Files, texts: dict[str, bytes]) -> None:
-        self._files, self._texts = files, texts
+    def __init__(self, files: Files, texts: dict[str, bytes], surveyor: Surveyor) -> None:
+        self._files, self._texts, self._surveyor = files, texts, surveyor
+        self.python: str | None = None  # the interpreter that the manifest names
         self.asked: dict[str, tuple[Any, Any]] = {}
 
     def _read(self, path: str) -> bytes | None:
@@ -38,6 +45,13 @@ class _RecordedTree:
             return files.is_file(path)
         if question == "is_folder":
             return files.exists(path) and os.path.isdir(files.absolute(path))
+        if question == "text":
+            data = files.source(path) if files.size(path) <= more[0] else None
+            return None if data is None else data.decode("utf-8-sig", "replace")
+        if question == "assume":
+            return self._texts.update({name: text.encode(errors="replace") for name, text in path.items()})
+        if question == "survey":
+            return self._surveyor(path, more[0])
         if question == "defines":
             return scan.defines(self._read(path) or b"", more[0])
         if question == "takes_tensors":
@@ -68,16 +82,21 @@ class _RecordedTree:
     def takes_tensors(self, path: str, function: str) -> bool:
         return bool(self._ask("takes_tensors", path, function))
 
+    def text(self, path: str, limit: int) -> str | None:
+        return cast(str | None, self._ask("text", path, limit))
+
+    def assume(self, texts: dict[str, str]) -> None:
+        self._ask("assume", texts)
+
+    def survey(self, paths: list[str]) -> Survey | str:
+        return cast(Survey | str, self._ask("survey", paths, self.python))
+
     def includes(self, path: str, other: str) -> bool:
         return bool(self._ask("includes", path, other))
 
     def uses(self, paths: list[str], folders: list[str], marks: list[str]) -> list[str]:
         sources = [path for path in paths if not path.endswith((".c", ".cubin", ".ptx", ".o", ".a"))]
         return list(self._ask("uses", sources, folders, marks)) if sources else []
-
-
-def tree_of(files: Files) -> Tree:
-    return _RecordedTree(files, {})
 
 
 def _manifest_text(files: Files, label: str) -> bytes:
@@ -89,15 +108,15 @@ def _manifest_text(files: Files, label: str) -> bytes:
         raise VfuncError(f"{label} cannot be read: {error.strerror}") from None
 
 
-def _tree(files: Files, context: Context) -> _RecordedTree:
-    texts = context.sources.items()
-    return _RecordedTree(files, {generated_path(name, t): t.encode(errors="replace") for name, t in texts})
+def tree_of(project: ProjectState, context: Context) -> _RecordedTree:
+    texts = {generated_path(name, t): t.encode(errors="replace") for name, t in context.sources.items()}
+    return _RecordedTree(project.files, texts, partial(surveys.survey, project))
 
 
-def load(files: Files, store: Store, context: Context, vfunc_digest: str, label: str) -> Plan:
-    """`label` is the manifest's path in messages."""
-    text = _manifest_text(files, label)
-    key, tree = key_of(["plan", digest_of(text), context, vfunc_digest]), _tree(files, context)
+def load(project: ProjectState, context: Context) -> Plan:
+    store, label = project.store, project.label(NAME)
+    text = _manifest_text(project.files, label)
+    key, tree = key_of(["plan", digest_of(text), context, project.vfunc_digest]), tree_of(project, context)
     for entry in store.entries(key):
         current = all(tree.answer(*question) == answer for question, answer in entry["reads"])
         if current and (stored := store.get(entry["plan"])):
@@ -108,7 +127,8 @@ def load(files: Files, store: Store, context: Context, vfunc_digest: str, label:
 
     document = Document(text, label)
     try:
-        encoded = json.dumps(plan(document.manifest(), context, tree), separators=(",", ":")).encode()
+        tree.python = (manifest := document.manifest()).python.interpreter
+        encoded = json.dumps(plan(manifest, context, tree), separators=(",", ":")).encode()
     except Problem as problem:
         named = context.overrides.named
         if named and named.files and problem.place[:1] in (("kernels",), ("harnesses",), ("targets",)):
@@ -119,16 +139,15 @@ def load(files: Files, store: Store, context: Context, vfunc_digest: str, label:
 
 
 @contextlib.contextmanager
-def tuned_kernel(
-    files: Files, context: Context, label: str, target: str, name: str
-) -> "Iterator[TunedKernel]":
+def tuned_kernel(project: ProjectState, context: Context, target: str, name: str) -> "Iterator[TunedKernel]":
     """A kernel's space. Its conditions are evaluated as it is used, so mistakes are located until the end."""
     from ...manifest.load import Document
     from ...plan import planner
 
-    document = Document(_manifest_text(files, label), label)
+    label = project.label(NAME)
+    document = Document(_manifest_text(project.files, label), label)
     try:
-        yield planner.tuned_kernel(document.manifest(), context, _tree(files, context), target, name)
+        yield planner.tuned_kernel(document.manifest(), context, tree_of(project, context), target, name)
     except Problem as problem:
         raise document.error(problem) from None
 

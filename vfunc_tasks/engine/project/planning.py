@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ...errors import UsageError, VfuncError, suggest
 from ...manifest import MAX_BYTES, NAME
 from ...model import archs
-from ...model.plan import Dep, Plan
+from ...model.plan import Dep, Plan, function_files
 from ...model.request import Request
 from ...plan.context import Context, NamedFiles, Overrides, Tuning
 from . import plan_cache
@@ -39,18 +39,18 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
     if found := re.search(r'[$`"\\\n]', project.root):
         message = f"nvcc would hand the {found[0]!r} in {project.root} to a shell"
         raise VfuncError(message, "rename the folder")
-    label, context = project.label(NAME), context_for(request, machine)
+    context = context_for(request, machine)
 
     def load(named: NamedFiles | None, targets: list[str] = context.source_targets) -> Plan:
         wanted = context._replace(overrides=context.overrides._replace(named=named), source_targets=targets)
-        plan = plan_cache.load(files, project.store, wanted, project.vfunc_digest, label)
+        plan = plan_cache.load(project, wanted)
         # Most projects have no tuned kernel, and their plans do not depend on winners or on selectors.
         if _has_tuned_kernels(plan) and (tuning := _tuning(project, machine, request)) != wanted.tuning:
-            return plan_cache.load(
-                files, project.store, wanted._replace(tuning=tuning), project.vfunc_digest, label
-            )
+            return plan_cache.load(project, wanted._replace(tuning=tuning))
         return plan
 
+    if request.files.problem is not None:
+        return _with_problem(project, machine, load)
     if request.files.paths:
         return _with_named_files(project, machine, load)
     plan = load(None)
@@ -69,7 +69,7 @@ def open_space(
     context = context_for(project.request, machine)._replace(
         tuning=_tuning(project, machine, project.request)
     )
-    return plan_cache.tuned_kernel(project.files, context, project.label(NAME), target, kernel)
+    return plan_cache.tuned_kernel(project, context, target, kernel)
 
 
 def _has_tuned_kernels(plan: Plan) -> bool:
@@ -152,6 +152,22 @@ def _with_named_files(project: ProjectState, machine: Machine, load: Callable[..
         plan = load(named, list(selected))
         plan["alone"] = not selected
     plan["files"] = files
+    return plan
+
+
+def _with_problem(project: ProjectState, machine: Machine, load: Callable[..., Plan]) -> Plan:
+    """The named files are the only target's kernels."""
+    request, options = project.request, project.request.files
+    if not options.paths or request.selection.targets or options.harness or options.function:
+        raise UsageError("--problem needs the files of solutions, and takes neither --target nor --harness")
+    files = list(dict.fromkeys(_locate(project, machine, {}, path) for path in options.paths))
+    path = os.path.join(os.path.realpath(request.directory), str(options.problem))
+    plan = load(NamedFiles(files, problem=os.path.relpath(path, project.root)), [])
+    [target] = plan["targets"].values()
+    own = (file for case in target["cases"] if case["harness"] for file in function_files(case["harness"]))
+    plan["files"] = list(
+        dict.fromkeys([*(file for each in target["kernels"] for file in each["files"]), *own])
+    )
     return plan
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...cache.store import key_of
 from ...errors import UsageError, suggest
+from ...model.build_paths import name_of_text
 from ...model.commands import Command
 from ...model.expressions import as_text
 from ...model.plan import Artifact, Case, Plan, ProfileSpec, Target, Variant
@@ -33,7 +34,7 @@ def select(plan: Plan, request: Request, root: str, command: Command) -> list[Ta
     wanted = request.selection
     targets = {name: plan["targets"][name] for name in _target_names(plan, request, root)}
     listed = [variant for target in targets.values() for variant in target["kernels"] if variant["listed"]]
-    selectors = list(wanted.kernels) or [name.removesuffix(".cu") for name in wanted.sources or ()]
+    selectors = list(wanted.kernels) or [name_of_text(name) for name in wanted.sources or ()]
     matches = _kernel_matcher(listed, selectors)
     _require_cases([case for target in targets.values() for case in target["cases"]], wanted.cases)
     named_files = set() if plan["alone"] else set(plan["files"])

@@ -45,7 +45,7 @@ class ProjectState:
     def __init__(self, request: Request, scratch: Scratch, emit: Emit, root: str | None = None) -> None:
         """Give `root` for work that needs no manifest."""
         self.request, self.scratch, self.emit = request, scratch, emit
-        needs_manifest = not request.files.paths or bool(request.selection.targets)
+        needs_manifest = not (request.files.paths or request.files.problem) or bool(request.selection.targets)
         self.root = root or find_root(request.directory, needs_manifest, request.outermost_root)
         self.store = Store(cache_dir(), scratch.new, self.warn)
         if "VFUNC_CACHE_SIZE" in os.environ:  # refuse a bad value before the work, not after it

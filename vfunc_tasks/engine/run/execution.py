@@ -155,7 +155,7 @@ class CaseExecutor:
             except CaseError as problem:
                 unmet = Dependencies(None, looked_at=self._recorder.record(problem.read).looked_at)
                 for name in waiting:
-                    yield name, Measurement(status="error", message=str(problem)), unmet
+                    yield name, Measurement(status=problem.status, message=str(problem)), unmet
 
     def _stage(
         self, run: CaseRun, due: list[str], folder: str

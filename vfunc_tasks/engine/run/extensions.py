@@ -66,7 +66,7 @@ class Extensions:
             self._run.target_name,
             name,
             context,
-            plan_cache.tree_of(project.files),
+            plan_cache.tree_of(project, context),
         )
         for step in steps.values():
             builds.add(step)

@@ -11,7 +11,8 @@ from pathlib import Path
 from ...errors import UsageError, VfuncError
 from ...manifest import NAME
 from ...manifest.load import Document
-from .draft import PLACEHOLDER, Draft
+from . import problem
+from .draft import HEAD, PLACEHOLDER, Draft
 from .survey import Survey
 
 _HERE = Path(__file__).parent
@@ -25,8 +26,9 @@ def initialize(directory: str) -> tuple[list[str], list[str]]:
     root = os.path.realpath(directory)
     if os.path.lexists(f"{root}/{NAME}"):
         raise VfuncError(f"{root}/{NAME} already exists", "edit it, or move it away to start afresh")
-    survey = Survey(root)
-    if survey.own or survey.notes():
+    if target := problem.target_for(root):
+        files, notes = {NAME: "\n".join([HEAD, "", *target.lines(), ""]).encode()}, ["next: `vfunc test`"]
+    elif (survey := Survey(root)).own or survey.notes():
         files, notes = _for_sources(survey)
     else:
         files = {name: (_HERE / "lab" / name).read_bytes() for name in _LAB}

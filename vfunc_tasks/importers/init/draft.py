@@ -15,7 +15,7 @@ from .translation_units import SourceIndex
 
 PLACEHOLDER = "placeholder_main.cpp"
 _SKIPPED = 77  # what the placeholder exits with
-_HEAD = "# Written by `vfunc init`, and yours to edit. `vfunc check` validates it.\nformat = 1"
+HEAD = "# Written by `vfunc init`, and yours to edit. `vfunc check` validates it.\nformat = 1"
 _SKELETON = """\
 # These kernels have no main() and no driver. To test and time them, uncomment the tables below,
 # correct the guessed shapes, roles and launch sizes, and write the reference."""
@@ -205,7 +205,7 @@ class Draft:
                 shared["include"] = self._relative(include, folder)
             table.values |= shared
         tables = [Table("project", "", project, rdc=_RDC), *self._tables] if project else self._tables
-        blocks = [_HEAD, *("\n".join(table.lines()) for table in (*tables, *self._extension_tables))]
+        blocks = [HEAD, *("\n".join(table.lines()) for table in (*tables, *self._extension_tables))]
         if skeleton:
             blocks += [_SKELETON, *("\n".join(f"# {line}" for line in table.lines()) for table in skeleton)]
         return "\n\n".join(blocks) + "\n"

@@ -35,6 +35,7 @@ def plan(build: Build) -> Artifact:
         "slow": [name.rstrip(".") for name in build.tree.uses(kernel.files, kernel.folders, _SLOW_IMPORTS)],
         "packages": kernel.framework.packages,
         "imports": kernel.framework.imports,
+        "generated": kernel.generated,
         "module_folders": [folder for folders in kernel.settings.deps.values() for folder in folders],
     }
 

@@ -242,7 +242,11 @@ class TensorCaller(Caller):
             )
             raise _wrong(f"it returned {mine}, where the reference returns {theirs}")
         for name, value in found.items():
-            leaf, wanted = nests.leaf_of(value), expected[name]
+            wanted = expected[name]
+            if self._call["any_dtype"] and nests.is_dense(value) and "." in wanted["type"]:
+                alike = value.is_floating_point() == (dtype := nests.torch_type(wanted)).is_floating_point
+                value = found[name] = value.to(dtype) if alike else value
+            leaf = nests.leaf_of(value)
             if leaf != wanted and not (type(value) is int and wanted["type"] == "float"):
                 mine = _leaf_text(leaf) if leaf else nests.describe(value)
                 raise _wrong(f"`{name}` is {mine}, where the reference's is {_leaf_text(wanted)}")

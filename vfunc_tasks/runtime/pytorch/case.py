@@ -24,6 +24,7 @@ class _Answer(NamedTuple):
     changed: set[str]  # the inputs that it wrote to
     after: dict[str, Any]  # the inputs as it left them
     result_gradients: dict[str, Resolved]  # by result
+    nest: Any = None  # what it returned, with names in place of the values
 
     @property
     def layout(self) -> object:
@@ -44,8 +45,7 @@ class TensorCase(Case):
     def begin(self, harness: Harness, values: Values, seed: int) -> Values:
         self._harness, self._seed, self._given_values = harness, seed, values
         self._spec, self._title = harness["tensors"], str(harness["reference"])
-        known = self._arrays.extra_arguments | values
-        self._reference = arguments.load_callable(self._user, self._title, known, seed)
+        self._reference = self._load_reference()
         first, second = self._make(0), self._make(1)
         layouts = [
             {name: (nests.leaf_of(tensor), tensor.stride()) for name, tensor in each.tensors.items()}
@@ -63,13 +63,21 @@ class TensorCase(Case):
             self._use_one_input_set(f"{harness['generator']} gives other shapes for another seed")
         return {}
 
+    def _load_reference(self) -> Any:
+        known = self._arrays.extra_arguments | self._given_values
+        return arguments.load_callable(self._user, self._title, known, self._seed)
+
+    def _chooses_devices(self) -> bool:
+        """A generator that takes `device` may leave tensors on the CPU. Any other's are moved."""
+        return "device" in inspect.signature(self._user.load(str(self._harness["generator"]))).parameters
+
+    def _may_change(self, name: str, tensor: Any) -> bool:
+        """Whether a kernel may write to an input that the reference leaves as it is."""
+        return False
+
     def _make(self, input_set: int) -> arguments.Packed:
-        """A function that takes `device` may leave tensors on the CPU. Any other's are moved."""
-        generator, arrays = str(self._harness["generator"]), self._arrays
-        chooses = "device" in inspect.signature(self._user.load(generator)).parameters
-        made = self._user.call(
-            generator, arrays.generator_arguments(self._seed, input_set) | self._given_values
-        )
+        generator, arrays, chooses = self._harness["generator"], self._arrays, self._chooses_devices()
+        made = self._make_inputs(input_set, self._given_values)
         if made is None:
             raise Refusal(f"{generator} must return the arguments of {self._title}")
         device = arrays.extra_arguments["device"]
@@ -105,11 +113,14 @@ class TensorCase(Case):
     def discover(self) -> tuple[list[Resolved], TensorCall]:
         """Call the reference on both input sets. Returns the buffers that the case needs, and their use."""
         layouts = {name: nests.buffer_for(name, "in", tensor) for name, tensor in self._inputs[0].items()}
+        self._layouts = layouts
         answers = [self._answer(layouts, 0), self._answer(layouts, 1)]
         if answers[0].layout != answers[1].layout:
             self._use_one_input_set(f"{self._title} returns another kind of result for other inputs")
             answers[1] = answers[0]
         first, changed = answers[0], answers[0].changed | answers[1].changed
+        changed |= {name for name, tensor in self._inputs[0].items() if self._may_change(name, tensor)}
+        self._nests = [each.nest for each in answers]
         self._right = [each.values | {name: each.after[name] for name in changed} for each in answers]
         if not self._right[0]:
             raise Refusal(f"{self._title} returns no tensor or number, and changes none of its arguments")
@@ -134,6 +145,7 @@ class TensorCase(Case):
             gradients={name.removeprefix("grad_"): name for name in first.values if backward},
             records_graph=self._records_graph,
             seed=self._seed,
+            any_dtype=False,
         )
         return [*buffers, *first.result_gradients.values(), *largest], call
 
@@ -193,7 +205,8 @@ class TensorCase(Case):
             results[name] = leaf
         if self._spec["phase"] == "backward":
             return self._backward(tensors, values, input_set)._replace(results=results)
-        return _Answer(results, {n: nests.comparable(values[n], results[n]) for n in values}, set(), {}, {})
+        values = {name: nests.comparable(value, results[name]) for name, value in values.items()}
+        return _Answer(results, values, set(), {}, {}, nests.with_names(returned, nests.RESULT))
 
     def _backward(self, tensors: dict[str, Any], results: dict[str, Any], input_set: int) -> _Answer:
         outputs = {name: value for name, value in results.items() if getattr(value, "requires_grad", False)}

@@ -12,7 +12,7 @@ from ...model.dtypes import DTYPES
 from ...model.layout import Resolved
 from ...model.plan import Values
 from ..device import Kernel
-from ..messages import CaseLayout, PythonKernel, Refusal
+from ..messages import CaseLayout, PythonKernel, Refusal, TensorCall
 from ..python_kernel import bytes_on_gpu
 from ..usercode import Scope, UserCode
 from ..workspace import Workspace
@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 
 
 class PythonKernels:
-    def __init__(self, gpu: "GpuDevice | None", ask_parent: Callable[[object], Any]) -> None:
+    def __init__(
+        self, gpu: "GpuDevice | None", ask_parent: Callable[[object], Any], adapter_for: Callable[..., Any]
+    ) -> None:
+        """`adapter_for` is that of `problems`, which builds on this package."""
+        self._adapter_for = adapter_for
         self._user, self._device = UserCode(), "cuda" if gpu else "cpu"
         self._allocator = GpuAllocator(gpu) if gpu else HostAllocator()
         self._state = ProcessState(lambda: self._user.tracker.log.root)
@@ -71,8 +75,8 @@ class PythonKernels:
         pairs = zip(parameters, values, strict=True)
         buffers = {each["name"]: self._argument(each, value, kernel["values"]) for each, value in pairs}
         known = {"device": self._device} | kernel["values"]
-        entry = self._function(kernel, str(python["entry"]), known, call["seed"] if call else 0)
-        setup = self._function(kernel, python["setup"], known, 0) if python["setup"] else None
+        entry = self._function(kernel, str(python["entry"]), known, call)
+        setup = self._function(kernel, python["setup"], known, None) if python["setup"] else None
         if call:
             tensor_caller = TensorCaller(self._user, self._allocator, buffers, kernel)
             return tensor_caller.bind(entry, setup, call, parameters)
@@ -81,16 +85,31 @@ class PythonKernels:
             return caller.bind_reference(entry.title, known, parameters, workspace)
         return caller.bind(entry, setup, parameters, workspace)
 
-    def _function(self, kernel: PythonKernel, name: str, known: dict[str, Any], seed: int) -> Function:
-        title = f"{kernel['python']['file']}:{name}"
-        if "is_extension" in kernel["python"]:
+    def _callable(
+        self, kernel: PythonKernel, title: str, known: dict[str, Any], call: TensorCall | None
+    ) -> Any:
+        python, seed, adapter = kernel["python"], call["seed"] if call else 0, None
+        if call and "problem" in call:
+            adapter = self._adapter_for(call["problem"], self._user, kernel["values"], self._device, seed)
+        if "is_extension" in python:
             self._state.has_operators = True
-            return Function(title, extensions.entry_of(kernel["library"], name, kernel["python"]["file"]))
+            function = extensions.entry_of(kernel["library"], str(python["entry"]), python["file"])
+            return adapter.adapted(function) if adapter else function
+        if adapter:
+            return adapter.reference() if "is_reference" in python else adapter.entry(title)
+        return arguments.load_callable(self._user, title, known | kernel["params"], seed)
+
+    def _function(
+        self, kernel: PythonKernel, name: str, known: dict[str, Any], call: TensorCall | None
+    ) -> Function:
+        title = f"{kernel['python']['file']}:{name}"
         try:
-            return Function(title, arguments.load_callable(self._user, title, known | kernel["params"], seed))
+            return Function(title, self._callable(kernel, title, known, call))
         except extensions.NotBuilt as failure:
             raise failure.refusal from None
         except Refusal as refusal:
+            if refusal.details.get("skip"):
+                raise
             raise Refusal(str(refusal), mismatch=True, read=refusal.details.get("read", [])) from None
 
     def _argument(self, parameter: Resolved, value: Any, scalars: Values) -> Any:

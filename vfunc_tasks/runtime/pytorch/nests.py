@@ -27,18 +27,46 @@ def weights(module: Any) -> dict[str, Any]:
     return {name.replace("_orig_mod.", ""): tensor for name, tensor in named}
 
 
+def _parts(value: Any, name: str) -> dict[Any, tuple[str, Any]] | None:
+    """By key or index: the name and the value of each part of a nest. None for anything else."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping | type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if not isinstance(value, Mapping | tuple | list):
+        return None
+    items = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {k: (f"{name}.{k}" if isinstance(k, str) else f"{name}[{k!r}]", item) for k, item in items}
+
+
+def with_names(value: Any, name: str) -> Any:
+    """A nest of plain tuples, lists and dicts that has the names which `walk` gives in place of values."""
+    if (parts := _parts(value, name)) is None:
+        return None if value is None else name
+    named = {key: with_names(item, inner) for key, (inner, item) in parts.items()}
+    return (
+        named
+        if not isinstance(value, tuple | list)
+        else (list if isinstance(value, list) else tuple)(named.values())
+    )
+
+
+def filled(nest: Any, values: dict[str, Any]) -> Any:
+    """The inverse of `with_names`."""
+    if isinstance(nest, dict):
+        return {key: filled(item, values) for key, item in nest.items()}
+    return (
+        type(nest)(filled(item, values) for item in nest)
+        if isinstance(nest, tuple | list)
+        else values.get(nest)
+    )
+
+
 def walk(value: Any, name: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """What is inside tuples, lists, dicts and dataclasses, each with the path to it. None is left out."""
     if depth > MAX_DEPTH:
         raise Refusal(f"`{name[:40]}...` is nested more than {MAX_DEPTH} deep, the limit")
-    if dataclasses.is_dataclass(value) and not isinstance(value, Mapping | type):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from walk(item, f"{name}.{key}" if isinstance(key, str) else f"{name}[{key!r}]", depth + 1)
-    elif isinstance(value, tuple | list):
-        for index, item in enumerate(value):
-            yield from walk(item, f"{name}[{index}]", depth + 1)
+    if (parts := _parts(value, name)) is not None:
+        for inner, item in parts.values():
+            yield from walk(item, inner, depth + 1)
     elif value is not None:
         yield name, value.item() if isinstance(value, np.generic) else value
 
@@ -88,6 +116,14 @@ def comparable(value: Any, leaf: Leaf) -> Any:
     if _is_widened(value.dtype):
         return plain(value).to(torch.complex64 if value.is_complex() else torch.float32)
     return storable(value)
+
+
+def from_buffer(tensor: Any, leaf: Leaf) -> Any:
+    """The inverse of `comparable`, for a buffer whose complex numbers are in parts."""
+    dtype = torch_type(leaf)
+    tensor = torch.view_as_complex(tensor) if dtype.is_complex else tensor
+    tensor = tensor.to(dtype) if _is_widened(dtype) else tensor.view(dtype)
+    return tensor.item() if leaf["type"] in _NUMBERS else tensor
 
 
 def default_rtol(leaf: Leaf) -> float | None:

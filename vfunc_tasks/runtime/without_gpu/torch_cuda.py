@@ -50,6 +50,19 @@ class _OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return function(*(map(_on_cpu, args) if function is torch.Tensor.to else args), **named)
 
 
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class _Generator(torch.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator(_on_cpu(device))
+
+    def __init__(self, device: Any = "cpu") -> None:
+        """`__new__` has made one of torch's own."""
+
+
 class _Queue(contextlib.nullcontext[None]):
     """A stream or an event. Work is done when its call returns, so there is never anything to wait for."""
 
@@ -116,6 +129,7 @@ def install() -> None:
     _OnCpu().__enter__()
     set_default_device = torch.set_default_device
     torch.set_default_device = lambda device: None if _on_cpu(device) == "cpu" else set_default_device(device)
+    torch.Generator = _Generator
     torch.cuda.synchronize = _answer(None)
     torch.cuda.current_device = _answer(0)
     torch.cuda.device = lambda device: contextlib.nullcontext()

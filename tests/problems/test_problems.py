@@ -1,0 +1,284 @@
+"""Small problems of our own in each of the four public formats."""
+
+import json
+from importlib.util import find_spec
+
+import pytest
+
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+
+BASE = """
+class ChallengeBase:
+    def __init__(self, device="cuda"): self.device = device
+class RandTensor:
+    def __init__(self, shape, low=0.0, high=1.0, dtype="float32"):
+        self.shape, self.low, self.high, self.dtype = tuple(shape), low, high, dtype
+"""
+CHALLENGE = """
+import ctypes, pathlib, torch
+from core.challenge_base import ChallengeBase, RandTensor
+class Challenge(ChallengeBase):
+    atol = rtol = 1e-3
+    def reference_impl(self, x, total, halves, N):
+        total.copy_(x.sum())
+        halves.copy_(x / 2)
+    def get_solve_signature(self):
+        floats = ctypes.POINTER(ctypes.c_float)
+        return {"x": (floats, "in"), "total": (floats, "out"), "halves": (floats, "out"), "N": (ctypes.c_size_t, "in")}
+    def test_of(self, x, N):
+        return {"x": x, "total": torch.zeros(1, device=self.device), "halves": torch.empty(N, device=self.device), "N": N}
+    def generate_example_test(self): return self.test_of(torch.tensor([1.0, 2.0], device=self.device), 2)
+    def generate_functional_test(self): return [self.test_of(torch.rand(300, device=self.device), 300)]
+    def generate_performance_test(self):
+        N = 5000000
+        return self.test_of(RandTensor([N]), N)
+"""
+SOLVE = """
+__global__ void k(const float* x, float* total, float* halves, int N) {
+  int i = blockIdx.x * 256 + threadIdx.x;
+  if (i < N) { atomicAdd(total, x[i]); halves[i] = x[i] / 2; }
+}
+extern "C" void solve(const float* x, float* total, float* halves, int N) {
+  k<<<(N + 255) / 256, 256>>>(x, total, halves, N);
+}
+"""
+LEETGPU = {
+    "site/core/challenge_base.py": BASE,
+    "site/easy/1_sum/challenge.py": CHALLENGE,
+    "site/easy/1_sum/starter/starter.cu": SOLVE,
+}
+TASK = """
+files:
+  - {"name": "submission.py", "source": "@SUBMISSION@"}
+  - {"name": "utils.py", "source": "../tools.py"}
+  - {"name": "reference.py", "source": "reference.py"}
+ranking_by: "geom"
+tests:
+  - {"sizes": [3, 50], "seed": 7}
+benchmarks:
+  - {"sizes": [30, 50], "seed": 7}
+  - {"sizes": [300, 50], "seed": 7}
+"""
+TASK_REFERENCE = """
+import torch
+from utils import TOLERANCE
+def generate_input(sizes, seed):
+    generator = torch.Generator(device="cuda").manual_seed(seed)
+    return torch.rand(sizes, device="cuda", generator=generator), torch.empty(sizes, device="cuda")
+def ref_kernel(data): return data[0].double() / 100
+def check_implementation(data, output):
+    return bool((output - ref_kernel(data)).abs().max() < TOLERANCE), "too far"
+"""
+GPU_MODE = {"set/t/task.yml": TASK, "set/t/reference.py": TASK_REFERENCE, "set/tools.py": "TOLERANCE = 0.1"}
+MODEL = """
+import torch
+import torch.nn as nn
+class Model(nn.Module):
+    def __init__(self, features):
+        super().__init__()
+        self.linear = nn.Linear(features, 4)
+    def forward(self, x): return self.linear(x).relu()
+batch = 1024 * 16
+features = width = 512
+shape = (batch, features)
+def get_inputs(): return [torch.rand(*shape)]
+def get_init_inputs(): return [features]
+"""
+MODEL_NEW = """
+class ModelNew(nn.Module):
+    def __init__(self, features):
+        super().__init__()
+        self.own = nn.Linear(features, 4)
+    def forward(self, x):
+        assert x.shape == shape
+        return (x @ self.own.weight.T + self.own.bias).clamp(min=0)
+"""
+DEFINITION = {
+    "axes": {
+        "rows": {"type": "var"},
+        "half": {"type": "const", "value": 100},
+        "columns": {"type": "expr", "expression": "2 * half"},
+    },
+    "inputs": {
+        "x": {"shape": ["rows", "columns"], "dtype": "float32"},
+        "norm_weight": {"shape": ["columns"], "dtype": "float32"},
+        "eps": {"shape": None, "dtype": "float32"},
+    },
+    "outputs": {"y": {"shape": ["rows", "columns"], "dtype": "float32"}},
+    "reference": "def run(x, w, eps):\n    assert w.eq(1).all()\n    return x * w + eps",
+}
+WORKLOAD = {"axes": {"rows": 5}, "inputs": {"x": {"type": "random"}, "eps": {"type": "scalar", "value": 0.5}}}
+SOL = {"p/definition.json": json.dumps(DEFINITION), "p/workload.jsonl": json.dumps(WORKLOAD) + "\n"}
+
+
+def write(lab, files):
+    for name, text in files.items():
+        lab.write(name, text)
+
+
+def verdicts(lab, on, problem, solutions, *options, command="test"):
+    """By solution: the first message, or else the status."""
+    write(lab, solutions)
+    run = lab.vfunc(command, *solutions, "--problem", problem, "--on", on, *options)
+    assert run.results, run.stderr
+    found = {}
+    for result in sorted(run.results, key=lambda each: each["status"] != "passed"):
+        found[result["kernel"]] = result.get("message", result["status"])
+    return found
+
+
+@needs_torch
+@pytest.mark.slow
+def test_leetgpu(lab, on):
+    write(lab, LEETGPU)
+    solutions = {
+        "right.cu": SOLVE,
+        "short.cu": SOLVE.replace("halves[i] = ", "if (i < 299) halves[i] = "),
+        "scribbles.cu": SOLVE.replace("x[i] / 2;", "x[i] / 2; const_cast<float*>(x)[i] = 0;"),
+        "python.py": "def solve(a, b, c, n):\n    b += a.sum()\n    c.copy_(a * 0.5001)",
+    }
+    found = verdicts(lab, on, "site/easy/1_sum", solutions)
+    assert found["right"] == found["python"] == "passed"
+    assert "halves[299]: got nothing" in found["short"]
+    assert found["scribbles"] == "changed its input `x`; its answer is right, so LeetGPU would pass it"
+    assert not list(lab.root.rglob("__pycache__"))
+    right = ["right.cu", "--problem", "site/easy/1_sum/challenge.py", "--on", on]
+    assert [each["cached"] for each in lab.ok("test", *right).results] == [True, True]
+    large = lab.vfunc("test", *right, "--case", "test=performance").result
+    if on == "cpu":
+        assert large["status"] == "skipped" and "--param N=32" in large["message"]
+        assert lab.ok("sanitize", *right, "--case", "test=performance", "--param", "N=32").results
+    else:
+        assert "median_us" in lab.ok("bench", *right, "--param", "N=10000").result
+
+
+@needs_torch
+@pytest.mark.slow
+def test_gpu_mode(lab, on):
+    write(lab, GPU_MODE | {"utils.py": "raise SystemExit('not this one')"})
+    solutions = {
+        "rough.py": "import utils\ndef custom_kernel(data): return data[1].copy_(data[0] / 100 + 0.05)",
+        "far.py": "def custom_kernel(data): return data[0]",
+        "zeros.py": "def custom_kernel(data): return 0 * data[0]",
+        "in_place.py": "def custom_kernel(data): return data[0].div_(100)",
+    }
+    found = verdicts(lab, on, "set/t", solutions)
+    assert (found["rough"], found["far"]) == ("passed", "too far")
+    assert found["zeros"].endswith("though the tolerance lets zeros pass; GPU MODE would pass it")
+    assert found["in_place"].endswith("its answer is right, so GPU MODE would pass it")
+    lab.write("set/tools.py", "TOLERANCE = 0.01")
+    assert lab.vfunc("test", "rough.py", "--problem", "set/t", "--on", on).result["status"] == "wrong"
+    if on != "cpu":
+        lab.write("exact.py", "def custom_kernel(data): return data[0] / 100")
+        small, large = lab.ok("bench", "exact.py", "--problem", "set/t").results
+        assert "geometric mean of its 2 benchmarks" in large["notes"][-1]
+        assert "geometric" not in str(small.get("notes"))
+
+
+@needs_torch
+@pytest.mark.slow
+def test_kernelbench(lab, on):
+    lab.write("1_Linear.py", MODEL)
+    solutions = {"right.py": MODEL_NEW, "no_bias.py": MODEL_NEW.replace(" + self.own.bias", "")}
+    found = verdicts(lab, on, "1_Linear.py", solutions, "--param", "batch=8")
+    assert found["right"] == "passed" and "(rtol 0.0001, atol 0.0001)" in found["no_bias"]
+    full = lab.vfunc("test" if on == "cpu" else "bench", "right.py", "--problem", "1_Linear.py", "--on", on)
+    if on == "cpu":
+        assert (
+            "too large to emulate" in full.result["message"] and "--param batch=32" in full.result["message"]
+        )
+    else:
+        assert "speed-up over eager torch" in full.by_kernel["right"]["notes"][-1]
+
+
+@needs_torch
+@pytest.mark.slow
+def test_sol_execbench(lab, on):
+    write(lab, SOL)
+    sources = [
+        {
+            "path": "kernel.py",
+            "content": "from parts import add\ndef fill(x, w, eps, y): y.add_(add(x, eps))",
+        },
+        {"path": "parts.py", "content": "def add(x, eps): return x + eps"},
+    ]
+    off = "def run(x, w, eps):\n    y = x + eps\n    y.view(-1)[:COUNT] += 1\n    return y"
+    solutions = {
+        "packed.json": json.dumps({"spec": {"entry_point": "kernel.py::fill"}, "sources": sources}),
+        "few_off.py": off.replace("COUNT", "9"),
+        "many_off.py": off.replace("COUNT", "11"),
+        "nan.py": off.replace("COUNT", "1").replace("+= 1", "/= 0"),
+    }
+    found = verdicts(lab, on, "p", solutions)
+    assert found["packed"] == found["few_off"] == "passed"
+    assert "11 of 1,000 elements" in found["many_off"] and "not finite" in found["nan"]
+
+
+def test_a_target_lists_its_problem_s_cases_and_runs_none_of_its_code(project):
+    write(project, LEETGPU | GPU_MODE | SOL | {"k.py": "", "m.py": MODEL + "open('ran', 'w')"})
+    project.edit("site/easy/1_sum/challenge.py", "import ctypes", "raise SystemExit\nimport ctypes")
+    problems = {"a": "site/easy/1_sum", "b": "set/t", "c": "m.py", "d": "p"}
+    project.write(
+        "vfunc.toml",
+        "".join(f'[targets.{n}]\nproblem = "{p}"\nkernels = "k.py"\n' for n, p in problems.items()),
+    )
+    listing = project.text("list").stdout
+    for label in (
+        "test=performance,N=5000000",
+        "sizes=[30,50]",
+        "batch=16384,features=512",
+        "workload=1,rows=5",
+    ):
+        assert label in listing
+    assert not (project.root / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "problem", "message"),
+    [
+        ({"x/readme.md": ""}, "x", "has no challenge.py (LeetGPU), task.yml (GPU MODE) or definition.json"),
+        ({"m.py": "class Model: pass"}, "m.py", "lacks `get_inputs` and `get_init_inputs`"),
+        ({"m.py": "def ("}, "m.py", "m.py:1:"),
+        ({"x/challenge.py": CHALLENGE}, "x", "needs core/challenge_base.py"),
+        (GPU_MODE | {"set/t/reference.py": "def ref_kernel(): pass"}, "set/t", "lacks `generate_input`"),
+        (GPU_MODE | {"set/t/task.yml": "files: [:"}, "set/t", "is not valid YAML"),
+        ({"p/definition.json": SOL["p/definition.json"]}, "p", "lacks its file `p/workload.jsonl`"),
+        (SOL | {"p/workload.jsonl": '{"axes": {}}'}, "p", "line 1 of `p/workload.jsonl` lacks `inputs`"),
+        ({"m.py": MODEL}, "m.py --param btch=1", "the problem has no size `btch`"),
+    ],
+)
+def test_what_a_problem_lacks_is_named(project, files, problem, message):
+    write(project, files | {"k.py": ""})
+    run = project.text("test", "k.py", "--problem", *problem.split())
+    assert run.code == 2 and message in run.stderr
+
+
+def test_a_problem_for_several_gpus_is_skipped(project):
+    write(
+        project,
+        GPU_MODE | {"set/t/task.yml": "\ufeff" + TASK.replace("\n", "\r\n") + "multi_gpu: true", "k.py": ""},
+    )
+    assert (
+        project.vfunc("test", "k.py", "--problem", "set/t").result["message"]
+        == "the problem needs several GPUs"
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "folder", "kernels"),
+    [
+        (
+            LEETGPU | {"site/easy/1_sum/starter/starter.jax.py": "import jax"},
+            "site/easy/1_sum",
+            ["starter/starter.cu"],
+        ),
+        (GPU_MODE | {"set/t/submission.py": "def custom_kernel(data): pass"}, "set/t", ["submission.py"]),
+        (SOL | {"p/kernel.py": "def run(): pass", "p/reference.py": "def run(): pass"}, "p", ["kernel.py"]),
+        ({"1_m.py": MODEL, "new.py": MODEL_NEW}, ".", ["new.py"]),
+    ],
+)
+def test_init_writes_the_target_in_a_problem_s_folder(project, files, folder, kernels):
+    write(project, files)
+    project.ok("init", cwd=folder)
+    assert f"kernels = {json.dumps(kernels)}" in (project.root / folder / "vfunc.toml").read_text()
+    assert project.ok("check", cwd=folder).document["targets"]

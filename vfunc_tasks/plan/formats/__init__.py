@@ -1,0 +1,71 @@
+"""Public problems, as they are. Each format has a module whose `read` describes one of its problems.
+
+Nothing here runs a problem's code. `runtime/problems/` has the other half of each format, which does.
+"""
+
+import posixpath
+
+from ...errors import UsageError, suggest
+from ...manifest import Place, Problem
+from ...manifest.model import Harness, Target
+from ..context import Context, Tree
+from ..harnesses import refuse_program_keys
+from ..problems import reported_at
+from ..settings import join
+from ..sources import FoundKernel
+from . import gpu_mode, kernelbench, leetgpu, sol
+from .imported import Imported, ProblemHarness
+
+_BY_FILE = {"challenge.py": leetgpu.read, "task.yml": gpu_mode.read, "definition.json": sol.read}
+
+
+def read(path: str, tree: Tree) -> Imported:
+    """`path` is a problem's folder or its main file. Raises ValueError, which names what is missing."""
+    if tree.is_folder(path):
+        files = (posixpath.normpath(f"{path}/{name}") for name in _BY_FILE)
+        if not (main := next(filter(tree.is_file, files), None)):
+            sites = "challenge.py (LeetGPU), task.yml (GPU MODE) or definition.json (SOL-ExecBench)"
+            raise ValueError(f"`{path}` has no {sites}; for KernelBench, name the problem's .py file")
+        path = main
+    if not tree.is_file(path):
+        raise ValueError(f"there is no file or folder `{path}`")
+    if reader := _BY_FILE.get(posixpath.basename(path)):
+        return reader(path, tree)
+    if not path.endswith(".py"):
+        raise ValueError(f"`{path}` is no problem's folder, {', '.join(_BY_FILE)} or KernelBench .py file")
+    return kernelbench.read(path, tree)
+
+
+def adopt(
+    target: Target, place: Place, context: Context, tree: Tree
+) -> tuple[Target, ProblemHarness, Harness]:
+    """The target with its problem's cases, unless it has its own, and the harness that the problem is."""
+    if target.harness is not None:
+        raise Problem((*place, "harness"), "a target has either `problem` or `harness`", at_key=True)
+    refuse_program_keys(target, place)
+    with reported_at((*place, "problem")):
+        problem = read(join(target.dir, str(target.problem)), tree)
+    params, named = context.overrides.params or {}, context.overrides.named
+    known = {
+        *problem.spec.get("settable", ()),
+        *(key for case in (*problem.test, *problem.bench) for key in case),
+    }
+    if named and named.problem and (unknown := next((name for name in params if name not in known), None)):
+        raise UsageError(f"the problem has no size `{unknown}`", suggest(unknown, sorted(known)))
+    defaults: dict[str, object] = {"timeout": problem.timeout}
+    if not (target.test or target.bench):
+        defaults |= {"test": problem.test, "bench": problem.bench}
+    if problem.spec["score"] == "speed-up":
+        defaults["baseline"] = "reference"
+    update = {key: value for key, value in defaults.items() if not getattr(target, key)}
+    update |= {
+        key: [problem.usual | case for case in own]
+        for key in ("test", "bench")
+        if (own := getattr(target, key))
+    }
+    return target.model_copy(update=update), ProblemHarness(problem, tree), problem.table
+
+
+def solution(found: FoundKernel, tree: Tree) -> FoundKernel:
+    with reported_at(found.place):
+        return sol.unpacked(found, tree) if found.files[0].endswith(".json") else found
