@@ -82,7 +82,7 @@ def read(path: str, tree: Tree) -> Imported:
     if not cases:
         raise ValueError(f"`{workloads}` has no workload")
     spec = ProblemSpec(format="sol", site="SOL-ExecBench", files=[path, workloads], score="")
-    spec["settable"] = list(definition.axes)
+    spec["settable"] = [name for name, axis in definition.axes.items() if axis.type != "expr"]
     functions = {"inputs": "inputs", "reference": "run", "check": "tolerance"}
     return Imported(spec, "run", functions, cases, cases, timeout=600)
 

@@ -80,6 +80,11 @@ class Adapter:
         self._params = spec.get("params", {})
         user.name_modules(spec.get("modules", {}))
 
+    @property
+    def _axes(self) -> dict[str, Any]:
+        """The case's values, with any other sizes that `--param` can set."""
+        return self._values
+
     def _inputs(self, draw: int) -> Any:
         raise NotImplementedError
 
@@ -118,7 +123,7 @@ class Adapter:
             raise self._too_large(error.args[0]) from None
 
     def _too_large(self, count: int) -> "Unfit":
-        sizes = (name for name, value in self._values.items() if type(value) is int and value >= _LARGE)
+        sizes = (name for name, value in self._axes.items() if type(value) is int and value >= _LARGE)
         settable = self._spec.get("settable", self._values.keys() - {"seed"})
         options = " ".join(f"--param {name}={_SMALL}" for name in sizes if name in settable)
         message = (

@@ -38,7 +38,7 @@ class Problem(Adapter):
     def _functions(self) -> dict[str, Any]:
         return self._user.execute(self._spec["files"][0], text=self._definition["reference"])
 
-    @cached_property
+    @property
     def _axes(self) -> dict[str, Any]:
         axes = self._definition["axes"]
         found = {name: axis["value"] for name, axis in axes.items() if axis["type"] == "const"}
