@@ -1,0 +1,1 @@
+"""Checks kernels, and bundles their code for `Project.load` and for wheels."""
