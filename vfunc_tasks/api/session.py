@@ -4,7 +4,7 @@ import contextlib
 import os
 import queue
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING
 
 from ..engine import pipeline
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ..client.settings import Remote
 
 _POLL_SECONDS, _TICK_SECONDS = 0.02, 0.04
+LocalPipeline = Callable[[ProjectState, LocalBackend], Planned]
 
 
 class Superseded(Exception):
@@ -46,6 +47,8 @@ class Session:
         # Of the latest request. With `--on a,b` there is a project for each backend.
         self.projects: list[ProjectState] = []
         self.planned: Planned | None = None
+        # What carries out a request on this machine. Shipping puts its own work around the pipeline.
+        self.local_pipeline: LocalPipeline = pipeline.carry_out
         self._runners: dict[str, RunnerPool] = {}  # by `Request.subfolder`
         self._clients: dict[Remote, Client] = {}
 
@@ -162,7 +165,7 @@ class Session:
         if request.fresh and runners.kept:
             runners.close()
         try:
-            self.planned = pipeline.carry_out(project, LocalBackend(BuildContext(project), runners))
+            self.planned = self.local_pipeline(project, LocalBackend(BuildContext(project), runners))
         finally:
             if request.grading and request.grading.submission:
                 runners.end_submission()

@@ -37,6 +37,7 @@ class Project(BuildSettings):
     """The project's name, and build settings for all of it."""
 
     name: str | None = key("Shown in listings. The default is the folder's name.")
+    version: str | None = key("Of an exported wheel. The default is 0+ and a digest of its contents.")
 
 
 class Kernel(BuildSettings):
@@ -100,6 +101,7 @@ class Target(BuildSettings):
     kernels: f.Paths = key("Names of `[kernels]` tables, or paths and globs of files.", ...)
     harness: str | None = key("The name of a `[harnesses]` table. Without one, kernels are whole programs.")
     baseline: str | None = key("The kernel against which speed is given.")
+    backward: str | None = key("The target that computes this one's gradients when it is a torch operator.")
     test: f.Cases = key("Cases for `vfunc test`: tables of values with an optional `name`. Lists sweep.", [])
     bench: f.Cases = key(
         "Cases for `vfunc bench`. Without them it uses the `test` cases, and the reverse.", []

@@ -27,7 +27,7 @@ class UnknownName(ExpressionError):
 def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*values: Any) -> Any:
         for value in values:
-            if not isinstance(value, int | float):
+            if isinstance(value, str | list):  # torch's symbolic sizes count as numbers
                 raise ExpressionError(f"{value!r} is not a number")
         return function(*values)
 

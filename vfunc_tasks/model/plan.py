@@ -70,6 +70,7 @@ class Job(TypedDict, total=False):
 
     artifact: str
     values: Values
+    compiled_in: list[str]  # the case values that the artifact is built for, if there are any
     program: ProgramSpec
     skip: str
 
@@ -141,6 +142,7 @@ class Variant(TypedDict):
     listed: bool  # False for a reference kernel that the target does not list
     files: list[str]
     launch: LaunchSpec | None  # if vfunc launches it
+    requires: dict[str, Tree]  # by its text: each condition on the case
     artifacts: dict[str, Artifact]  # several, if a case's values reach the compiler
     jobs: list[Job]
 
@@ -160,6 +162,8 @@ class Target(TypedDict):
     harness: Literal["none", "driver", "declared"]
     baseline: str | None
     reference: str | None  # a variant whose outputs count as right
+    backward: str | None  # the target that computes its gradients
+    formulas: dict[str, Tree]  # of the values that all cases compute in the same way
     timeout: float | None
     gpu_type: str | None
     data: list[str]
@@ -234,6 +238,7 @@ Choice = dict[str, tuple[list[str], list[int]]]
 
 class Plan(TypedDict):
     name: str | None
+    version: str | None
     python: PythonSpec
     deps: dict[str, Dep]
     targets: dict[str, Target]

@@ -10,7 +10,7 @@ from ..manifest.model import Manifest, Profile
 from ..model.expressions import as_text, evaluate
 from ..model.plan import Case, CaseSet, Dep, Job, LaunchSpec, Plan, ProfileSpec, Target, Values, Variant
 from ..model.step import Step
-from . import frameworks, harnesses, rubric, sources, sweeps
+from . import frameworks, harnesses, operators, rubric, sources, sweeps
 from .context import Context, Tree
 from .kinds import module, plan_artifact
 from .kinds.build import Build, Part
@@ -33,8 +33,11 @@ def plan(manifest: Manifest, context: Context, tree: Tree) -> Plan:
     steps: dict[str, Step] = {}
     planners = {name: _TargetPlanner(name, manifest, context, tree, steps) for name in manifest.targets}
     targets = {name: planner.plan() for name, planner in planners.items()}
+    for name in targets:
+        operators.check_backward(name, targets)
     result: Plan = {
         "name": manifest.project.name,
+        "version": manifest.project.version,
         "python": {"interpreter": manifest.python.interpreter, "packages": manifest.python.packages},
         "deps": {name: _dep(table, name in declared) for name, table in manifest.deps.items()},
         "targets": targets,
@@ -152,6 +155,8 @@ class _TargetPlanner:
             "harness": "declared" if self.declared else "driver" if self.driver else "none",
             "baseline": _only_variant(table.baseline, variants, (*self.place, "baseline")),
             "reference": _only_variant(self.reference, variants, reference_place),
+            "backward": table.backward,
+            "formulas": operators.formulas(table),
             "timeout": table.timeout,
             "gpu_type": table.gpu_type,
             "data": list(harnesses.data(table, self.place, {}, self.tree).values()) if self.declared else [],
@@ -227,6 +232,7 @@ class _TargetPlanner:
                 "listed": listed,
                 "files": found.files,
                 "launch": launch,
+                "requires": {str(condition): expression(condition) for condition in kernel.requires},
                 "artifacts": {},
                 "jobs": [],
             }
@@ -253,6 +259,8 @@ class _TargetPlanner:
             job["program"] = harnesses.program(self.table, self.place, known, self.tree)
         # A variant is built once for each set of case values that reaches the compiler.
         compiled_in = {key: value for key, value in case["values"].items() if key in used}
+        if compiled_in:
+            job["compiled_in"] = list(compiled_in)
         name = job["artifact"] = sweeps.titled(variant["base"], {**variant["choices"], **compiled_in})
         if name not in variant["artifacts"]:
             kernel, driver = part._replace(values=values), self._driver_for(chosen, case)

@@ -41,6 +41,11 @@ def searched(program: bytes, library_path: str, is_system: Callable[[str], bool]
     return list(paths) if found else []
 
 
+def needed(library: bytes) -> list[str]:
+    """The names of the libraries that this one is linked with."""
+    return _tags(library)[_NEEDED]
+
+
 def _folders(lists: list[str], origin: str) -> list[str]:
     return [_ORIGIN.sub(lambda _: origin, folder) for each in lists for folder in each.split(":")]
 
