@@ -18,6 +18,7 @@ from ..results.models import Result
 from ..system.supported import require_unix
 
 if TYPE_CHECKING:
+    from ..operators.registration import Operator
     from .session import Session
 
 Selector = str | Iterable[str]
@@ -145,6 +146,20 @@ class Project:
         return self._results(
             BENCH, (target, kernel, case, arch), sources, on, jobs, fresh, seed, sample, options
         )
+
+    def load(self, target: str, kernel: Selector = (), *, jobs: int | None = None) -> "Operator":
+        """Build and check a target's kernel, and return it as a torch operator.
+
+        Raises `VfuncError` if the kernel does not pass. `kernel` also selects among the kernels of the
+        target's `backward`. Of several, a call uses the first whose `requires` hold.
+        """
+        from . import shipping
+
+        if not isinstance(target, str):
+            raise UsageError(f"`target` must be one target's name, not {target!r}")
+        selection = Selection([target], _selectors(kernel))
+        request = Request(TEST, self._directory, selection, build=self._build, jobs=_whole("jobs", jobs, 1))
+        return shipping.load(lambda: self._session(request.jobs), request)
 
     def _results(
         self,

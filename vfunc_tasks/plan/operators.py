@@ -6,9 +6,8 @@ from ..manifest.expressions import template
 from ..manifest.model import Target as TargetTable
 from ..model.expressions import Tree, names_in
 from ..model.plan import Parameter, Target
+from ..operators.description import GRADIENT
 from .problems import require_known
-
-GRADIENT = "grad_"
 
 
 def formulas(table: TargetTable) -> dict[str, Tree]:

@@ -11,13 +11,13 @@ from ...api.session import Session
 from ...engine.builds import exports, outputs
 from ...engine.builds.steps import Builds
 from ...engine.project.selection import TargetSelection, select
-from ...errors import VfuncError
-from ...model.commands import BUILD
+from ...errors import UsageError, VfuncError
+from ...model.commands import BUILD, TEST
 from ...model.plan import CaseSet, Values, artifacts_of
 from ...model.request import Selection
 from ..output.names import plural
 from ..output.report import Report
-from ..request import request_for
+from ..request import path_of, request_for
 
 _HARNESSES = {"none": "programs", "driver": "with a driver", "declared": "with a declared harness"}
 _EXPORTERS = {"ninja": exports.ninja, "compdb": exports.compdb}
@@ -107,7 +107,22 @@ def clean(options: Namespace, report: Report) -> int:
     return report.finish(code=0, paths=removed)
 
 
+def _export_wheel(options: Namespace, report: Report) -> int:
+    from ...api.shipping import export_wheel
+
+    if options.case:
+        raise UsageError("a wheel's kernels are checked in all of their test cases", "leave out --case")
+    report.command = TEST
+    path = export_wheel(request_for(options), path_of(options, options.output), report.show)
+    report.err.status("Wrote", path)
+    return report.finish(code=0, paths=[path])
+
+
 def export(options: Namespace, report: Report) -> int:
+    if options.what == "wheel":
+        return _export_wheel(options, report)
+    if options.output:
+        raise UsageError("--output is for `vfunc export wheel`")
     with _opened(options, report, only_looks=False) as builds:
         path = _EXPORTERS[options.what](builds)
     report.err.status("Wrote", path)

@@ -1,0 +1,198 @@
+"""Launches the very files that were checked: a cubin through the driver, or a library through its C entry."""
+
+import ctypes
+import functools
+import math
+import os
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..model.dtypes import DTYPES, fits
+from ..model.layout import INPUT_ROLES, OUTPUT_ROLES
+from . import driver
+from .arguments import torch_dtype
+from .binding import Binding, Bound, Launch
+
+_SLOT = 16  # bytes for each argument, which is enough for any type's size and alignment
+_FORMATS = {"bool": "?", "i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "u32": "I"}
+_FORMATS |= {"i64": "q", "u64": "Q", "f32": "f", "f64": "d"}
+_MAX_DYNAMIC_SHARED, _LARGE_CLUSTERS_ALLOWED = 8, 14  # attributes of a function
+_CLUSTER_DIMENSION = 4  # an attribute of a launch
+_PORTABLE_CLUSTER = 8  # blocks
+_TO_DEVICE, _TO_HOST = 1, 2
+_SHARED_LIMITS: dict[int | None, int] = {}  # by function: the dynamic shared memory that it is allowed
+_RAISING_LIMIT = threading.Lock()
+
+
+def _encoded(value: Any, dtype: str) -> bytes:
+    return bytes(torch.tensor([value], dtype=torch_dtype(dtype), device="cpu").view(torch.uint8).tolist())
+
+
+class _Block:
+    """A launch's arguments in memory. Those that can change from call to call are first."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+        self._dtypes = {p["name"]: p["dtype"] for p in binding.parameters}
+        changing = [*binding.layouts, *binding.numbers]
+        streams = [p["name"] for p in binding.parameters if p["role"] == "stream"]
+        order = [*changing, *binding.values, *streams]
+        self.memory = ctypes.create_string_buffer(_SLOT * len(order))
+        slots = {name: ctypes.addressof(self.memory) + _SLOT * index for index, name in enumerate(order)}
+        self.pointers = (ctypes.c_void_p * len(order))(*(slots[name] for name in self._dtypes))
+        self.streams = [ctypes.c_void_p.from_address(slots[name]) for name in streams]
+        for name, value in binding.values.items():
+            data = self._bytes(name, value)
+            ctypes.memmove(slots[name], data, len(data))
+        addresses, types = ["Q"] * len(binding.layouts), [self._dtypes[name] for name in binding.numbers]
+        self._as_bytes = _packer(self.memory, [*addresses, *(f"{DTYPES[each].size}s" for each in types)])
+        # It raises for a number that does not fit, or that `struct` has no format for.
+        self.pack = _packer(self.memory, [*addresses, *(_FORMATS.get(each, "1s") for each in types)])
+
+    def _bytes(self, name: str, value: Any) -> bytes:
+        dtype = self._dtypes[name]
+        if not (DTYPES[dtype].is_float or fits(int(value), dtype)):
+            raise ValueError(f"{self._binding.title}: `{name}` is {value}, which is not a value of {dtype}")
+        return _encoded(value, dtype)
+
+    def fill(self, addresses: list[int], numbers: Sequence[Any]) -> None:
+        try:
+            self.pack(*addresses, *numbers)
+        except (struct.error, OverflowError):
+            self._as_bytes(*addresses, *map(self._bytes, self._binding.numbers, numbers))
+
+
+def _packer(memory: Any, formats: list[str]) -> Callable[..., None]:
+    slots = "".join(f"{each}{_SLOT - struct.calcsize('=' + each)}x" for each in formats)
+    return functools.partial(struct.Struct("=" + slots).pack_into, memory, 0)
+
+
+@functools.cache
+def _function(title: str, path: str, symbol: str, device: int) -> ctypes.c_void_p:
+    failure = f"{title}: GPU {device} cannot load the kernel"
+    module = driver.make(failure, "cuModuleLoad", os.fsencode(path))
+    return driver.make(failure, "cuModuleGetFunction", module, symbol.encode())
+
+
+def _allow_shared(title: str, function: ctypes.c_void_p, size: int) -> None:
+    """The limit is only ever raised, since launches of other shapes share it."""
+    with _RAISING_LIMIT:
+        if size > _SHARED_LIMITS.get(function.value, 0):
+            failure = f"{title}: the kernel cannot have {size:,} bytes of dynamic shared memory"
+            driver.call(failure, "cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, size)
+            _SHARED_LIMITS[function.value] = size
+
+
+def bind_module(binding: Binding) -> Bound:
+    title, index, geometry = binding.title, binding.device.index, binding.geometry
+    function = _function(title, binding.path, binding.code["entry"], index)
+    _allow_shared(title, function, geometry[6])
+    block, config = _Block(binding), driver.LaunchConfig(tuple(geometry[:7]))
+    if cluster := geometry[7:]:
+        if math.prod(cluster) > _PORTABLE_CLUSTER:
+            failure = f"{title}: the kernel cannot have a cluster of {cluster}"
+            driver.call(failure, "cuFuncSetAttribute", function, _LARGE_CLUSTERS_ALLOWED, 1)
+        config.attributes = ctypes.pointer(driver.LaunchAttribute(_CLUSTER_DIMENSION, tuple(cluster)))
+        config.attribute_count = 1
+    fill, pointers, streams, reference = block.fill, block.pointers, block.streams, ctypes.byref(config)
+    start, current_stream = driver.library().cuLaunchKernelEx, torch._C._cuda_getCurrentRawStream
+
+    def launch(buffers: list[Any], numbers: Sequence[Any]) -> None:
+        fill([buffer.data_ptr() for buffer in buffers], numbers)
+        config.stream = stream = current_stream(index)
+        for argument in streams:
+            argument.value = stream
+        if code := start(reference, function, pointers, None):
+            sizes = f"grid {geometry[:3]}, block {geometry[3:6]}"
+            raise RuntimeError(f"{title}: the launch failed: {driver.error_name(code)} ({sizes})")
+
+    return Bound(launch)
+
+
+def _open_library(binding: Binding) -> ctypes.CDLL:
+    """A library's static variables hold what `setup` made, and may belong to one GPU. Each use gets a copy."""
+    path = binding.path
+    if binding.code["has_setup"] or binding.device.index:
+        copy = os.memfd_create("kernel.so")  # it stays open, since the loader knows a library by its path
+        with open(path, "rb") as source, open(copy, "wb", closefd=False) as file:
+            file.write(source.read())
+        path = f"/proc/{os.getpid()}/fd/{copy}"
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        raise RuntimeError(f"{binding.title}: the kernel's library cannot be loaded: {error}") from None
+
+
+_LIBRARIES: dict[tuple[str, int | None], ctypes.CDLL] = {}
+
+
+class _Library:
+    """The two functions of the generated wrapper, on addresses."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding, self._block, key = binding, _Block(binding), (binding.path, binding.device.index)
+        if binding.code["has_setup"]:
+            self.handle = _open_library(binding)
+        else:
+            self.handle = _LIBRARIES.get(key) or _LIBRARIES.setdefault(key, _open_library(binding))
+        self._geometry = (ctypes.c_uint * len(binding.geometry))(*binding.geometry)
+        self._setup, self._launch = self.handle["vfunc_setup"], self.handle["vfunc_launch"]
+        self._setup.restype = self._launch.restype = ctypes.c_char_p
+        # Without a `setup` of the kernel's, that function only raises the limits of shared memory and clusters.
+        self._sets_limit = any(binding.geometry[6:]) and not binding.code["has_setup"]
+
+    def call(self, setup: bool, addresses: list[int], numbers: Sequence[Any], stream: int) -> None:
+        block = self._block
+        block.fill(addresses, numbers)
+        for argument in block.streams:
+            argument.value = stream
+        error = (setup or self._sets_limit) and self._setup(block.pointers, self._geometry)
+        if error := error or (not setup and self._launch(block.pointers, self._geometry)):
+            raise RuntimeError(f"{self._binding.title} failed with {error.decode(errors='replace')}")
+
+
+def _bound(binding: Binding, run: Callable[[bool, list[Any], Sequence[Any]], None]) -> Bound:
+    setup: Launch | None = functools.partial(run, True) if binding.code["has_setup"] else None
+    return Bound(functools.partial(run, False), setup)
+
+
+def bind_library(binding: Binding) -> Bound:
+    call, index = _Library(binding).call, binding.device.index
+    current_stream = torch._C._cuda_getCurrentRawStream
+
+    def run(setup: bool, buffers: list[Any], numbers: Sequence[Any]) -> None:
+        call(setup, [buffer.data_ptr() for buffer in buffers], numbers, current_stream(index))
+
+    return _bound(binding, run)
+
+
+def bind_emulated_library(binding: Binding) -> Bound:
+    """An emulated kernel can reach only the emulator's own memory, so the buffers are copied there."""
+    library, addresses = _Library(binding), list[int]()
+    sizes = [layout.span * layout.dtype.itemsize for layout in binding.layouts.values()]
+    library.handle.cudaGetErrorName.restype = ctypes.c_char_p
+
+    def runtime(function: str, *arguments: int) -> None:
+        if code := library.handle[function](*map(ctypes.c_size_t, arguments)):
+            raise RuntimeError(
+                f"{binding.title} failed with {library.handle.cudaGetErrorName(code).decode()}"
+            )
+
+    def run(setup: bool, buffers: list[Any], numbers: Sequence[Any]) -> None:
+        for size in sizes[len(addresses) :]:
+            runtime("cudaMalloc", ctypes.addressof(address := ctypes.c_size_t()), max(1, size))
+            addresses.append(address.value)
+        for index in binding.places(*INPUT_ROLES, "zeroed"):
+            runtime("cudaMemcpy", addresses[index], buffers[index].data_ptr(), sizes[index], _TO_DEVICE)
+        library.call(setup, addresses, numbers, 0)
+        runtime("cudaDeviceSynchronize")
+        for index in binding.places(*OUTPUT_ROLES):
+            runtime("cudaMemcpy", buffers[index].data_ptr(), addresses[index], sizes[index], _TO_HOST)
+        while addresses and not binding.code["has_setup"]:
+            runtime("cudaFree", addresses.pop())
+
+    return _bound(binding, run)
