@@ -142,7 +142,8 @@ class Variant(TypedDict):
     listed: bool  # False for a reference kernel that the target does not list
     files: list[str]
     launch: LaunchSpec | None  # if vfunc launches it
-    requires: dict[str, Tree]  # by its text: each condition on the case
+    conditions: dict[str, Tree]  # its `requires`, by their texts
+    has_setup: bool
     artifacts: dict[str, Artifact]  # several, if a case's values reach the compiler
     jobs: list[Job]
 

@@ -232,7 +232,8 @@ class _TargetPlanner:
                 "listed": listed,
                 "files": found.files,
                 "launch": launch,
-                "requires": {str(condition): expression(condition) for condition in kernel.requires},
+                "conditions": {str(each): expression(each) for each in kernel.requires},
+                "has_setup": bool(kernel.setup),
                 "artifacts": {},
                 "jobs": [],
             }
