@@ -1,0 +1,3 @@
+"""The tests have a module of this name too."""
+
+WIDTH = 64
