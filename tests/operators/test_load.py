@@ -51,7 +51,7 @@ def test_a_python_kernel_keeps_the_files_that_were_checked(scale, device):
     twice = Project(scale.root).load("t")
     scale.write("tools/numbers.txt", "7")
     if device == "cpu" and torch.cuda.is_available():  # its emulated form has not been checked yet
-        with pytest.raises(VfuncError, match=r"tools/numbers\.txt has changed since `t` was loaded"):
+        with pytest.raises(VfuncError, match=r"tools/numbers\.txt has changed since the kernel was checked"):
             twice(torch.ones(2))
     else:
         assert twice(torch.ones(2, device=device)).tolist() == [2, 2]

@@ -10,12 +10,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..cache.disk import write_atomic
-from ..cache.files import Files
 from ..cache.store import key_of
 from ..engine import pipeline
 from ..engine.shipping.shipment import Shipment
 from ..errors import VfuncError
-from ..manifest import NAME
 from ..model.commands import BUILD, TEST
 from ..model.digests import digest_of
 from ..model.events import Emit, Event, Notice
@@ -60,6 +58,8 @@ def export_wheel(request: Request, folder: str | None, emit: Emit) -> str:
         for shipped, archs in wheel.contents(shipment):
             message = f"{shipped.title} is built for {archs}, and {wheel.how_checked(shipment, shipped)}"
             emit(Notice("note" if shipment.device and shipped.passed else "warning", message))
+        for message in shipment.omissions():
+            emit(Notice("warning", message))
         if libraries := wheel.outside_libraries(shipment.bundle()):
             emit(Notice("warning", f"the wheel needs {', '.join(libraries)}, and does not hold them"))
         with session.open(request, emit) as context:
@@ -81,8 +81,8 @@ def _unpack(bundle: dict[str, bytes]) -> str:
     return folder
 
 
-def _checked(open_session: OpenSession, request: Request) -> Shipment:
-    shipment, messages = Shipment(), []
+def _checked(open_session: OpenSession, request: Request, shipment: Shipment) -> Shipment:
+    messages = []
 
     def collect(event: Event) -> None:
         if isinstance(event, Notice) and event.level == "warning":
@@ -91,11 +91,7 @@ def _checked(open_session: OpenSession, request: Request) -> Shipment:
     with open_session() as session:
         _carry_out(session, request, shipment.check, collect)
     shipment.require_checked()
-    unchecked = (each for each in shipment.artifacts.values() if not each.passed)
-    messages += (
-        f"{each.title} is left out, since it could not be checked: {each.skipped}" for each in unchecked
-    )
-    for message in messages:
+    for message in (*messages, *shipment.omissions()):
         warnings.warn(message, stacklevel=4)
     return shipment
 
@@ -128,27 +124,18 @@ def load(open_session: OpenSession, request: Request) -> "Operator":
         raise VfuncError(
             f"`load` needs torch, which cannot be imported: {error}", "pip install torch"
         ) from None
-    [target], request = (
-        request.selection.targets,
-        _for_shipping(request, HERE if torch.cuda.is_available() else CPU),
-    )
-    shipment = _checked(open_session, request)
+    [target] = request.selection.targets
+    request = _for_shipping(request, HERE if torch.cuda.is_available() else CPU)
+    shipment = _checked(open_session, request, Shipment())
     if not shipment.device:
         warnings.warn(f"{target} was checked only under emulation, since torch has no GPU here", stacklevel=3)
-    bundle, root, sources = shipment.bundle(), shipment.project.root, dict(shipment.sources)
-    sources[NAME] = shipment.project.files.digest(NAME)
-
-    def check_emulated() -> Shipment:
-        emulated, now = _checked(open_session, request._replace(on=CPU)), Files(root)
-        if changed := [path for path, digest in sources.items() if now.digest(path) != digest]:
-            message = f"{changed[0]} has changed since `{target}` was loaded, so it cannot run on the CPU"
-            raise VfuncError(message, "load it again")
-        return emulated
-
+    bundle, sources = shipment.bundle(), shipment.sources
+    digests = {path: digest_of(data) for path, data in bundle.items()}
     # Other code gets another name, so that earlier operators stay as they were, and torch's caches stay right.
-    namespace = "vfunc_" + key_of([root, {path: digest_of(data) for path, data in bundle.items()}])[:12]
+    namespace = f"vfunc_{key_of([shipment.project.root, digests])[:12]}"
     with _LOCK:
         if namespace not in _LOADED:
             _LOADED[namespace] = _Loaded(namespace, bundle, emulated=not shipment.device)
-        _LOADED[namespace].check_emulated = check_emulated
-        return _LOADED[namespace].operators[target]
+        loaded = _LOADED[namespace]
+        loaded.check_emulated = lambda: _checked(open_session, request._replace(on=CPU), Shipment(sources))
+    return loaded.operators[target]

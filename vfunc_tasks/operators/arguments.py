@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..model.dtypes import DTYPES
+from ..model.dtypes import DTYPES, fits
 from ..model.expressions import ExpressionError, Tree, count, evaluate, names_in
 from ..model.layout import INPUT_ROLES
 from ..model.plan import Parameter
@@ -73,6 +73,11 @@ def check_types(title: str, description: Description, arguments: Sequence[Any]) 
         wanted, accepted = _NUMBERS[kind] if kind else ("a tensor", (torch.Tensor,))
         if not isinstance(value, accepted):
             raise TypeError(f"{title}: `{name}` must be {wanted}, not {type(value).__name__}")
+
+
+def require_fit(title: str, name: str, value: Any, dtype: str) -> None:
+    if not (DTYPES[dtype].is_float or fits(_plain(value), dtype)):
+        raise ValueError(f"{title}: `{name}` is {value}, which is not a value of {dtype}")
 
 
 class Arguments:

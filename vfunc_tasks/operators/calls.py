@@ -12,7 +12,7 @@ from ..model import layout
 from ..model.expressions import ExpressionError
 from ..model.layout import INPUT_ROLES
 from . import compiled, driver, python_code, streams
-from .arguments import Arguments, Layout, overlap
+from .arguments import Arguments, Layout, overlap, require_fit
 from .binding import Binding, Bound, Launch
 from .choice import choose
 from .description import Description, with_roles
@@ -131,6 +131,10 @@ class Calls:
         numbers = [name for name in description["numbers"] if name in scalars]
         constant = {name: arguments.values.get(name) for name in scalars if name not in numbers}
         constant |= choice["arguments"]
+        for name in scalars:
+            require_fit(
+                self._title, name, constant.get(name, arguments.values.get(name)), arguments.dtypes[name]
+            )
         title, device = f"{self._title} (kernel {choice['kernel']})", arguments.device
         return Binding(
             title,

@@ -48,12 +48,14 @@ def choose(arguments: Arguments) -> tuple[Choice, Code]:
         gpu, capability = properties.name, 10 * properties.major + properties.minor
     if not (runnable := [each for each in arguments.description["choices"] if _code_for(each, capability)]):
         raise _no_code(arguments, gpu, capability)
+    passing = arguments.description["numbers"].keys() - arguments.description["deciding"]
+    case = {name: value for name, value in arguments.values.items() if name not in passing}
     for _, group in itertools.groupby(runnable, lambda choice: choice["kernel"].partition("[")[0]):
         variants = list(group)
         won = [(where, choice) for choice in variants for where in choice["won"]]
         # A winner on another GPU was checked too, so it serves where no default variant can.
         defaults = sorted(variants, key=lambda choice: not choice["default"])
-        choice = winners.choose(won, defaults, gpu, arguments.values, lambda c: not _objection(arguments, c))
+        choice = winners.choose(won, defaults, gpu, case, lambda c: not _objection(arguments, c))
         if choice and (code := _code_for(choice, capability)):
             return choice, code
     raise arguments.refusal("; ".join(dict.fromkeys(_objection(arguments, each) for each in runnable)))

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from ..model.dtypes import DTYPES, fits
+from ..model.dtypes import DTYPES
 from ..model.layout import INPUT_ROLES, OUTPUT_ROLES
 from . import driver
-from .arguments import torch_dtype
+from .arguments import require_fit, torch_dtype
 from .binding import Binding, Bound, Launch
 
 _SLOT = 16  # bytes for each argument, which is enough for any type's size and alignment
@@ -54,9 +54,7 @@ class _Block:
         self.pack = _packer(self.memory, [*addresses, *(_FORMATS.get(each, "1s") for each in types)])
 
     def _bytes(self, name: str, value: Any) -> bytes:
-        dtype = self._dtypes[name]
-        if not (DTYPES[dtype].is_float or fits(int(value), dtype)):
-            raise ValueError(f"{self._binding.title}: `{name}` is {value}, which is not a value of {dtype}")
+        require_fit(self._binding.title, name, value, dtype := self._dtypes[name])
         return _encoded(value, dtype)
 
     def fill(self, addresses: list[int], numbers: Sequence[Any]) -> None:
@@ -142,6 +140,8 @@ class _Library:
         self._geometry = (ctypes.c_uint * len(binding.geometry))(*binding.geometry)
         self._setup, self._launch = self.handle["vfunc_setup"], self.handle["vfunc_launch"]
         self._setup.restype = self._launch.restype = ctypes.c_char_p
+        # A wrapper that launches the kernel itself is told the stream.
+        self._use_stream = self.handle["vfunc_use_stream"] if any(binding.geometry) else None
         # Without a `setup` of the kernel's, that function only raises the limits of shared memory and clusters.
         self._sets_limit = any(binding.geometry[6:]) and not binding.code["has_setup"]
 
@@ -150,6 +150,8 @@ class _Library:
         block.fill(addresses, numbers)
         for argument in block.streams:
             argument.value = stream
+        if self._use_stream:
+            self._use_stream(ctypes.c_void_p(stream))
         error = (setup or self._sets_limit) and self._setup(block.pointers, self._geometry)
         if error := error or (not setup and self._launch(block.pointers, self._geometry)):
             raise RuntimeError(f"{self._binding.title} failed with {error.decode(errors='replace')}")

@@ -2,12 +2,15 @@
 
 import json
 import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ...errors import VfuncError
-from ...model.plan import Plan, Variant
+from ...manifest import NAME
+from ...model import winners
+from ...model.plan import Artifact, Plan, Variant
 from ...model.results import Outcome
-from ...operators.description import ANY_GPU, CPU, INDEX, Code, Description
+from ...operators.description import INDEX, Code, Description
 from ...results.exit_codes import exit_code
 from .. import pipeline
 from ..actions import CaseRun, KernelCase
@@ -21,6 +24,7 @@ from ..reporting import Reporter
 from . import choosing, code
 from .signature import Signature, require_gradient_values
 
+# How the reasons begin for which a kernel is skipped on this machine, but may run on another.
 _NEEDS_GPU = ("needs a GPU", "it is built for", "it is for", "its `cluster` needs")
 
 
@@ -40,13 +44,17 @@ class Shipped:
     variant: Variant
     name: str
     passed: list[int] = field(default_factory=list)  # the indexes of those cases
-    skipped: str = "only a bench case uses it, and those are not emulated"  # why it passed in none
+    skipped: str = "needs a GPU: only bench cases use it"  # why it passed in none
     data: set[str] = field(default_factory=set)  # the project's files, besides modules, that its checks read
     codes: list[Code] = field(default_factory=list)
 
     @property
     def title(self) -> str:
         return f"{self.target}/{self.name}"
+
+    @property
+    def lacks_hardware(self) -> bool:
+        return self.skipped.startswith(_NEEDS_GPU)
 
     @property
     def cases(self) -> list[int]:
@@ -60,28 +68,39 @@ class Shipment:
     device: str  # the GPU on which the kernels were checked; empty if they were emulated
     project: ProjectState
 
-    def __init__(self) -> None:
+    def __init__(self, sources: Mapping[str, str | None] = {}) -> None:
+        """`sources` are those of an earlier shipment, if this one must be of the same code."""
         self.artifacts: dict[tuple[str, str], Shipped] = {}
         self.variants: dict[str, list[Variant]] = {}
         self.packages: set[str] = set()  # that its Python kernels need
-        self.sources: dict[str, str | None] = {}  # the digests of the project's files behind it
+        self.sources = dict(sources)  # the digests of the project's files behind it
         self._files: code.Files = {}
+
+    def _depend_on(self, project: ProjectState, paths: Iterable[str]) -> None:
+        for path in paths:
+            if self.sources.setdefault(path, digest := project.files.digest(path)) != digest:
+                raise code.changed(path)
+
+    def _plan(self, project: ProjectState, backend: LocalBackend) -> Plan:
+        backend.machine()
+        self._depend_on(project, [NAME, winners.FILE, *self.sources])
+        return backend.plan()
 
     def check(self, project: ProjectState, backend: LocalBackend) -> Planned:
         """Raises `NotPassed` if a kernel fails. One that is skipped has no `passed` cases."""
-        backend.machine()
-        self.project, self.plan, gpu = project, backend.plan(), backend.builds.context.gpu
+        self.project, self.plan, gpu = project, self._plan(project, backend), backend.builds.context.gpu
         self.variants, self.device = choosing.choose(project, self.plan), gpu["name"] if gpu else ""
         self.plan["chosen"] = {}
         for name, variants in self.variants.items():
             cases = choosing.cases_to_check(self.plan["targets"][name], variants, bool(gpu))
             self.plan["chosen"][name] = [variant["name"] for variant in variants], cases
-            self.artifacts |= {
-                (name, a): Shipped(name, each, a) for each in variants for a in each["artifacts"]
-            }
             for variant in variants:
-                project.files.hashed(variant["files"])
-        reporter, failures = Reporter(project, self.plan, gpu, backend.scope), list[NotPassed]()
+                self._depend_on(project, variant["files"])
+                for artifact in variant["artifacts"].values():
+                    self.artifacts[name, artifact["name"]] = Shipped(name, variant, artifact["name"])
+                    if artifact["kind"] == "python" and not outputs.obstacle(backend.builds, artifact):
+                        code.PythonFiles(backend.builds, artifact)  # hashes them before they run
+        reporter, failures = Reporter(project, self.plan, gpu, backend.scope), list[VfuncError]()
 
         def deliver(run: CaseRun, finished: list[tuple[KernelCase, Execution]], last: bool) -> None:
             reporter.deliver(run, finished, last)
@@ -91,11 +110,10 @@ class Shipment:
         if failures:
             raise failures[0]
         for shipped in (each for each in self.artifacts.values() if each.passed):
-            self._take(backend.builds, self.plan, shipped)
-        self._require_unchanged()
+            self._take(backend.builds, shipped, shipped.variant["artifacts"][shipped.name])
         return planned
 
-    def _note(self, run: CaseRun, kernel: KernelCase, execution: Execution) -> NotPassed | None:
+    def _note(self, run: CaseRun, kernel: KernelCase, execution: Execution) -> VfuncError | None:
         shipped, outcome = self.artifacts[run.target_name, kernel.job["artifact"]], execution.outcome
         if outcome["status"] == "skipped":
             shipped.skipped = outcome["message"]
@@ -103,6 +121,8 @@ class Shipment:
             shipped.passed.append(run.indexes[0])
             read = {path for kind, path in execution.looked_at if kind == "contents"} - {*run.target["data"]}
             shipped.data |= {p for p in read if not (os.path.isabs(p) or p.endswith(".py"))}
+            for path in (path for path in shipped.data if f"{path} changed" in execution.uncacheable_reason):
+                return code.changed(path)
         else:
             where = (
                 f" in the case {run.case['label']}" if run.case["label"] and "observed_at" in outcome else ""
@@ -112,66 +132,57 @@ class Shipment:
             return NotPassed(message, outcome)
         return None
 
-    def _take(self, builds: Builds, plan: Plan, shipped: Shipped) -> None:
-        """`plan` is the one that `builds` carried out."""
-        target, files = plan["targets"][shipped.target], builds.context.project.files
-        variant = next(each for each in target["kernels"] if each["name"] == shipped.variant["name"])
-        artifact, read = variant["artifacts"][shipped.name], list(variant["files"])
-        if artifact["kind"] == "python":
-            archs = [ANY_GPU, CPU] if builds.context.mode == "cpu" else [ANY_GPU]
-            codes = [] if shipped.codes else [code.python(builds, artifact, shipped.data, archs, own := {})]
-            if codes:
-                self._files |= own
-                read += (path.removeprefix("project/") for path in own if path.startswith("project/"))
-            self.packages.update(artifact["packages"], plan["python"]["packages"])
-        else:
-            codes = code.compiled(builds, target, artifact, variant["has_setup"], self._files)
-            read += (path for name in artifact["steps"] for path in builds.sources_read(name))
+    def _take(self, builds: Builds, shipped: Shipped, artifact: Artifact) -> None:
+        read, codes = list[str](), list[Code]()
+        if artifact["kind"] != "python":
+            target, variant = self.plan["targets"][shipped.target], shipped.variant
+            codes = code.compiled(builds, target, variant, artifact, self._files)
+            read = [path for name in artifact["steps"] for path in builds.sources_read(name)]
+        elif not shipped.codes:
+            python = code.PythonFiles(builds, artifact)
+            codes, read = [python.take(shipped.data, self._files)], [*python.modules, *shipped.data]
+            self.packages.update(artifact["packages"], self.plan["python"]["packages"])
+        self._depend_on(builds.context.project, (path for path in read if not path.startswith("build/")))
         for each in codes:  # where a checked file serves an arch, no other does
             taken = {arch for earlier in shipped.codes for arch in earlier["archs"]}
             if archs := [arch for arch in each["archs"] if arch not in taken]:
                 shipped.codes.append(each | {"archs": archs})
-        self.sources |= {path: files.digest(path) for path in read if not path.startswith("build/")}
-
-    def _require_unchanged(self) -> None:
-        if self.project.files.outdated(system=False):
-            raise VfuncError(
-                "a file of the project changed while its kernels were being checked", "try again"
-            )
 
     def require_checked(self, but_for_hardware: bool = False) -> None:
         """Each target needs a kernel that passed, unless all that it lacked was the right GPU."""
+        self._require(lambda each: bool(each.passed) or (but_for_hardware and each.lacks_hardware))
+
+    def _require(self, is_usable: Callable[[Shipped], bool]) -> None:
         for name in self.variants:
-            own = [each for each in self.artifacts.values() if each.target == name]
-            excused = but_for_hardware and all(each.skipped.startswith(_NEEDS_GPU) for each in own)
-            if not (excused or any(each.passed for each in own)):
-                raise VfuncError(f"{own[0].title} could not be checked: {own[0].skipped}")
+            if not any(
+                map(is_usable, own := [each for each in self.artifacts.values() if each.target == name])
+            ):
+                raise VfuncError(f"{own[0].title} was skipped: {own[0].skipped}")
 
     def build(self, project: ProjectState, backend: LocalBackend) -> Planned:
-        """Add code for the archs that the check did not cover."""
-        backend.machine()
-        plan = backend.plan()
-        self._require_unchanged()
-        plan["chosen"] = {
-            name: (
-                [variant["name"] for variant in variants],
-                list(range(len(plan["targets"][name]["cases"]))),
-            )
-            for name, variants in self.variants.items()
-        }
+        """Add code for the archs that the check did not cover, and for the kernels that it could not run."""
+        plan = self._plan(project, backend)
+        plan["chosen"] = {}
+        for name, variants in self.variants.items():
+            cases = list(range(len(plan["targets"][name]["cases"])))
+            plan["chosen"][name] = [variant["name"] for variant in variants], cases
         planned = pipeline.carry_out(project, backend, deliver=lambda run, finished, last: None)
-        for shipped in self.artifacts.values():
-            variants = plan["targets"][shipped.target]["kernels"]
-            artifact = next(v for v in variants if v["name"] == shipped.variant["name"])["artifacts"][
-                shipped.name
-            ]
-            if failure := outputs.failure(backend.builds, artifact):
-                outcome = Outcome(status=failure.status)
-                raise NotPassed(f"{shipped.title} cannot be built for all archs: {failure.message}", outcome)
-            if not shipped.skipped.startswith("exceeds") or shipped.passed:
-                self._take(backend.builds, plan, shipped)
-        self._require_unchanged()
+        for shipped in (each for each in self.artifacts.values() if each.passed or each.lacks_hardware):
+            variants = {variant["name"]: variant for variant in plan["targets"][shipped.target]["kernels"]}
+            artifact = variants[shipped.variant["name"]]["artifacts"][shipped.name]
+            if not (failure := outputs.failure(backend.builds, artifact)):
+                self._take(backend.builds, shipped, artifact)
+            elif failure.status == "skipped" and not shipped.passed:
+                shipped.skipped = failure.message
+            else:
+                message = f"{shipped.title} cannot be built for all of its archs: {failure.message}"
+                raise NotPassed(message, Outcome(status=failure.status))
+        self._require(lambda each: bool(each.codes))
         return planned
+
+    def omissions(self) -> list[str]:
+        left_out = (each for each in self.artifacts.values() if not each.codes)
+        return [f"{each.title} is left out: {each.skipped}" for each in left_out]
 
     def descriptions(self) -> dict[str, Description]:
         targets, found = self.plan["targets"], {}

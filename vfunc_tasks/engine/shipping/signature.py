@@ -185,11 +185,18 @@ class Signature:
                 dtypes=_dtypes(case), values={n: case["values"][n] for n in sorted(self._type_names)}
             )
             typings += [] if typing in typings else [typing]
+        # Winners go by all whole numbers, and a scalar of several types must be checked against each.
+        tuned, mixed = any(choice["won"] for choice in choices), set[str]()
+        for name in self._scalars:
+            mixed |= {name} if len({typing["dtypes"][name] for typing in typings}) > 1 else set()
+        deciding = self._deciding | self._type_names | mixed
         return Description(
             parameters=self._parameters,
             numbers=self.numbers,
             derived=self._derived,
-            deciding=[name for name in self.numbers if name in self._deciding | self._type_names],
+            deciding=[
+                name for name, kind in self.numbers.items() if name in deciding or (tuned and kind != "float")
+            ],
             typings=typings,
             choices=choices,
             backward=self._target["backward"],
