@@ -1,4 +1,4 @@
-"""On a GPU: from an edit to a callable torch operator, beside `load_inline`; and what a call costs the host."""
+"""On a GPU: from an edit to a callable torch operator, beside `load_inline`; and a call's host cost."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -131,16 +132,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as empty:
         files = {"vfunc.toml": MANIFEST, "reference.py": "def mul(a, b):\n    return a * b\n"}
         root = write(Path(scratch), files)
-        times = list(edit_times(root, options.rounds))
-        table(["A call's host cost", "vfunc, µs", "torch.mul, µs", "ratio"], host_rows(root))
-        print(
-            "; ".join(f"{kind}: {seconds:.2f} s" for kind, seconds in times),
-            "\nload_inline is next\n",
-            flush=True,
-        )
-        peer = until_answer(lambda: inline(Path(empty)))
+        with ThreadPoolExecutor(1) as pool:
+            # `load_inline` keeps two cores busy for about a minute. With cores to spare, the rest goes on.
+            peer = pool.submit(until_answer, lambda: inline(Path(empty)))
+            if len(os.sched_getaffinity(0)) < 8:
+                peer.result()
+            times = list(edit_times(root, options.rounds))
+            table(["A call's host cost", "vfunc, µs", "torch.mul, µs", "ratio"], host_rows(root))
+            print("; ".join(f"{kind}: {seconds:.2f} s" for kind, seconds in times), end="\n\n", flush=True)
+        theirs = peer.result()
         rows = (
-            [kind, f"{ours:.2f}", f"{peer:.1f}", verdict(100 * ours / peer, 5, "%")] for kind, ours in times
+            [kind, f"{ours:.2f}", f"{theirs:.1f}", verdict(100 * ours / theirs, 5, "%")]
+            for kind, ours in times
         )
         table(["From an edit to an answer", "vfunc, s", "load_inline, s", "ratio"], rows)
 

@@ -1,10 +1,9 @@
 import functools
 import shutil
-import warnings
 from pathlib import Path
 
 import pytest
-from support import Workspace
+from support import REFERENCE, SCALE, Workspace, scale_kernel
 
 from vfunc_tasks import Project
 
@@ -14,11 +13,18 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def scale(lab):
+    lab.write("vfunc.toml", SCALE)
+    lab.write("reference.py", REFERENCE)
+    lab.write("kernels/k.cu", scale_kernel())
+    return lab
+
+
 @pytest.fixture(scope="module")
 def in_this_process(shared_cache):
     """`Project` runs in the tests' own process, so that needs the cache's variables."""
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* only under emulation")
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VFUNC_CACHE_DIR", str(shared_cache))
         patch.setenv("XDG_DATA_HOME", f"{shared_cache}-data")
         yield

@@ -1,7 +1,8 @@
 """What `Project.load` loads: only what passed, as it was when it passed."""
 
 import pytest
-from support import REFERENCE, SCALE, scale_kernel
+from support import SCALE, scale_kernel
+from tuned_project import write_tuned
 
 from vfunc_tasks import Project, UsageError, VfuncError
 
@@ -10,14 +11,6 @@ pytestmark = [
     pytest.mark.usefixtures("in_this_process"),
     pytest.mark.filterwarnings("ignore:.* only under emulation"),
 ]
-
-
-@pytest.fixture
-def scale(lab):
-    lab.write("vfunc.toml", SCALE)
-    lab.write("reference.py", REFERENCE)
-    lab.write("kernels/k.cu", scale_kernel())
-    return lab
 
 
 @pytest.mark.slow
@@ -75,6 +68,16 @@ def test_of_several_kernels_a_call_uses_the_first_that_it_suits(scale, device):
     scale.write("k.py", "def scale(x, n, mark):\n    return 2 * x + (mark if n > 3 else 0)\n")
     marked = Project(scale.root).load("t", ["even", "any"])
     assert [marked(torch.zeros(n, device=device))[0].item() for n in (4, 5)] == [1, 2]
+
+
+@pytest.mark.slow
+def test_a_tuned_kernel_runs_its_winner_or_the_variant_that_is_named(scale, device):
+    write_tuned(scale, torch.cuda.get_device_name() if device == "cuda" else "A100")
+    with Project(scale.root) as project:
+        tuned, named = project.load("t"), project.load("t", "k[W=3]")
+        widths = [tuned(torch.zeros(n, device=device))[0].item() for n in (14, 4000, 4002, 4001)]
+        assert widths == ([2, 4, 2, 1] if device == "cuda" else [1] * 4)
+        assert named(torch.zeros(15, device=device))[0] == 3
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,13 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from packaging.metadata import Metadata
 from packaging.utils import parse_wheel_filename
-from support import REFERENCE, SCALE, has_gpu, scale_kernel
+from support import SCALE, has_gpu
+from tuned_project import write_tuned
 
 torch = pytest.importorskip("torch")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -43,14 +45,6 @@ def fresh_python(folder, wheel):
         return done.stdout if done.returncode == 0 else done.stderr
 
     return run
-
-
-@pytest.fixture
-def scale(lab):
-    lab.write("vfunc.toml", SCALE)
-    lab.write("reference.py", REFERENCE)
-    lab.write("kernels/k.cu", scale_kernel())
-    return lab
 
 
 @pytest.mark.slow
@@ -112,27 +106,46 @@ def test_a_triton_wheel_holds_its_modules(sample, tmp_path):
     )
 
 
-@pytest.mark.slow
-def test_it_holds_code_for_each_arch_and_names_them_on_another_gpu(scale, tmp_path, monkeypatch):
+@pytest.fixture
+def chosen_on(scale, monkeypatch):
+    """Exports the project. The function that it returns says what the wheel would run on a GPU that is not here."""
     from vfunc_tasks.operators import arguments, choice
 
+    def export():
+        [wheel] = scale.ok("export", "wheel").document["paths"]
+        description = json.loads(zipfile.ZipFile(scale.root / wheel).read("project/_kernels/operators.json"))[
+            "t"
+        ]
+
+        def on(name, major, minor, n=1):
+            gpu = SimpleNamespace(name=name, major=major, minor=minor)
+            monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
+            call = arguments.Arguments("t", description, [torch.ones(n)])
+            call.device = torch.device("cuda:0")
+            variant, code = choice.choose(call)
+            return variant["kernel"], code["archs"]
+
+        return on
+
+    return export
+
+
+@pytest.mark.slow
+def test_it_holds_code_for_each_arch_and_names_them_on_another_gpu(scale, chosen_on):
     scale.write("vfunc.toml", '[project]\narchs = ["sm_80", "sm_90"]\nversion = "1.2"\n' + SCALE)
-    assert (
-        scale.ok("export", "wheel").document["paths"][0].startswith("build/wheels/project-1.2-py3-none-linux")
-    )
-    [wheel] = scale.root.glob("build/wheels/*.whl")
-    description = json.loads(zipfile.ZipFile(wheel).read("project/_kernels/operators.json"))["t"]
-    call = arguments.Arguments("t", description, [torch.ones(1)])
-    call.device = torch.device("cuda:0")
+    on = chosen_on()
+    assert list(scale.root.glob("build/wheels/project-1.2-py3-none-linux_*.whl"))
+    assert "sm_80" in on("A10", 8, 6)[1] and "sm_90" in on("H100", 9, 0)[1]
+    with pytest.raises(RuntimeError, match="t: it was built for sm_80, sm_90, and this RTX 5090 is sm_120"):
+        on("RTX 5090", 12, 0)
 
-    def on(major, minor):
-        gpu = type("Properties", (), {"name": "Other GPU", "major": major, "minor": minor})
-        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
-        return choice.choose(call)[1]["archs"]
 
-    assert "sm_80" in on(8, 6) and "sm_90" in on(9, 0)
-    with pytest.raises(RuntimeError, match="t: it was built for sm_80, sm_90, and this Other GPU is sm_120"):
-        on(12, 0)
+@pytest.mark.slow
+def test_it_holds_the_winners_of_every_gpu(scale, chosen_on):
+    write_tuned(scale, "A100")
+    on = chosen_on()
+    calls = [("A100", 10), ("A100", 4000), ("A100", 4002), ("Other", 4000)]
+    assert [on(gpu, 8, 0, n)[0] for gpu, n in calls] == ["k[W=2]", "k[W=4]", "k[W=2]", "k[W=1]"]
 
 
 @pytest.mark.slow

@@ -70,7 +70,7 @@ def export_wheel(request: Request, folder: str | None, emit: Emit) -> str:
 def _scratch() -> Scratch:
     """It lasts as long as this process, since a kernel's files are opened when a call first needs them."""
     scratch, owner = Scratch(), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and scratch.close())
+    atexit.register(lambda: scratch.close() if os.getpid() == owner else None)
     return scratch
 
 
@@ -131,7 +131,7 @@ def load(open_session: OpenSession, request: Request) -> "Operator":
         warnings.warn(f"{target} was checked only under emulation, since torch has no GPU here", stacklevel=3)
     bundle, sources = shipment.bundle(), shipment.sources
     digests = {path: digest_of(data) for path, data in bundle.items()}
-    # Other code gets another name, so that earlier operators stay as they were, and torch's caches stay right.
+    # Other code gets another name, so that earlier operators stay as they are and torch's caches stay right.
     namespace = f"vfunc_{key_of([shipment.project.root, digests])[:12]}"
     with _LOCK:
         if namespace not in _LOADED:

@@ -63,7 +63,7 @@ class Calls:
                 numbers = zip(arguments[count:], self._deciding, strict=True)
                 facts += [(type(number), decides and number) for number, decides in numbers]
             key = tuple(facts)
-            known: dict[object, Call] = self._thread.__dict__
+            known: dict[Any, Call] = self._thread.__dict__
             if call := known.get(key):
                 return call
         except (AttributeError, RuntimeError, TypeError, ValueError):
@@ -129,12 +129,10 @@ class Calls:
         parameters = [p | {"dtype": arguments.dtypes[p["name"]]} for p in description["parameters"]]
         scalars = [parameter["name"] for parameter in with_roles(description, "scalar")]
         numbers = [name for name in description["numbers"] if name in scalars]
-        constant = {name: arguments.values.get(name) for name in scalars if name not in numbers}
-        constant |= choice["arguments"]
+        known = arguments.values | choice["arguments"]
+        constant = {name: known[name] for name in scalars if name not in numbers} | choice["arguments"]
         for name in scalars:
-            require_fit(
-                self._title, name, constant.get(name, arguments.values.get(name)), arguments.dtypes[name]
-            )
+            require_fit(self._title, name, known[name], arguments.dtypes[name])
         title, device = f"{self._title} (kernel {choice['kernel']})", arguments.device
         return Binding(
             title,

@@ -41,7 +41,7 @@ def _objection(arguments: Arguments, choice: Choice) -> str:
 
 
 def choose(arguments: Arguments) -> tuple[Choice, Code]:
-    """The first kernel that can take the call; and of a tuned one, the winner for this GPU and these sizes."""
+    """The first kernel that can take the call. Of a tuned one, the winner for this GPU and these sizes."""
     gpu = capability = None
     if arguments.device.type == "cuda":
         properties = torch.cuda.get_device_properties(arguments.device)

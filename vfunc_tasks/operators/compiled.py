@@ -112,7 +112,7 @@ def bind_module(binding: Binding) -> Bound:
 
 
 def _open_library(binding: Binding) -> ctypes.CDLL:
-    """A library's static variables hold what `setup` made, and may belong to one GPU. Each use gets a copy."""
+    """Each `setup` and each further GPU gets a copy of the library, with static variables of its own."""
     path = binding.path
     if binding.code["has_setup"] or binding.device.index:
         copy = os.memfd_create("kernel.so")  # it stays open, since the loader knows a library by its path
@@ -142,7 +142,7 @@ class _Library:
         self._setup.restype = self._launch.restype = ctypes.c_char_p
         # A wrapper that launches the kernel itself is told the stream.
         self._use_stream = self.handle["vfunc_use_stream"] if any(binding.geometry) else None
-        # Without a `setup` of the kernel's, that function only raises the limits of shared memory and clusters.
+        # If the kernel has no `setup`, the wrapper's only sets the limits of shared memory and clusters.
         self._sets_limit = any(binding.geometry[6:]) and not binding.code["has_setup"]
 
     def call(self, setup: bool, addresses: list[int], numbers: Sequence[Any], stream: int) -> None:

@@ -55,7 +55,7 @@ class Typing(TypedDict):
 
 
 class Description(TypedDict):
-    """An operator takes its `in` and `inout` buffers, then its `numbers`. Those of the signature are first."""
+    """An operator takes its `in` and `inout` buffers, then its `numbers`, with the signature's first."""
 
     parameters: list[Parameter]
     numbers: dict[str, NumberType]

@@ -112,9 +112,8 @@ class _Entry:
         sizes = [[size for size in shape if size != 1] for shape in (value.shape, layout.shape)]
         if (sizes[0], value.dtype, value.device) != (sizes[1], layout.dtype, binding.device):
             got = f"{value.dtype} of shape {list(value.shape)} on {value.device}"
-            raise RuntimeError(
-                f"{binding.title} returned {got} for `{name}`, which is {layout.dtype} of shape {list(layout.shape)}"
-            )
+            wanted = f"{layout.dtype} of shape {list(layout.shape)}"
+            raise RuntimeError(f"{binding.title} returned {got} for `{name}`, which is {wanted}")
         value = value.reshape(layout.shape).detach()
         as_expected = (
             value.stride() == layout.strides and layout.matches(value) and not value.storage_offset()

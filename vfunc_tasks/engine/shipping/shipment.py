@@ -168,8 +168,8 @@ class Shipment:
             plan["chosen"][name] = [variant["name"] for variant in variants], cases
         planned = pipeline.carry_out(project, backend, deliver=lambda run, finished, last: None)
         for shipped in (each for each in self.artifacts.values() if each.passed or each.lacks_hardware):
-            variants = {variant["name"]: variant for variant in plan["targets"][shipped.target]["kernels"]}
-            artifact = variants[shipped.variant["name"]]["artifacts"][shipped.name]
+            by_name = {variant["name"]: variant for variant in plan["targets"][shipped.target]["kernels"]}
+            artifact = by_name[shipped.variant["name"]]["artifacts"][shipped.name]
             if not (failure := outputs.failure(backend.builds, artifact)):
                 self._take(backend.builds, shipped, artifact)
             elif failure.status == "skipped" and not shipped.passed:

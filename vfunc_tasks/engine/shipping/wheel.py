@@ -147,7 +147,7 @@ def pack(shipment: Shipment) -> tuple[str, bytes]:
         raise VfuncError(f"two targets would both be the function `{identifier(min(clash))}`", "rename one")
     files = {f"{name}/_vfunc/{path}": data for path, data in sorted(_runtime(shipment.project).items())}
     files |= {f"{name}/_kernels/{path}": data for path, data in bundle.items()}
-    # pip keeps an installed package if a wheel has the same version, so by default every change makes a new one.
+    # pip does not install a version that it already has, so by default every change makes a new one.
     digest = digest_of(repr([(path, digest_of(data)) for path, data in files.items()]).encode())
     version = declared_version(shipment.plan) or f"0+h{digest[:12]}"
     summary = f"torch operators, exported by vfunc: {', '.join(functions)}"
