@@ -20,7 +20,7 @@ def param_names(kernel: Kernel) -> list[str]:
 
 def supplied(harness: HarnessTable, kernels: Iterable[Kernel]) -> set[str]:
     """The signature's scalars that are params of a kernel. One that describes the case itself cannot be."""
-    parameters = [signature.parse(text) for text in harness.signature or ()]
+    parameters = [each for text in harness.signature or () for each in signature.parse(text)]
     trees = [tree for each in parameters for tree in (*each.get("shape", ()), *(each.get("strides") or ()))]
     trees += [expression(amount) for amount in (harness.flops, harness.bytes) if amount is not None]
     of_the_case = {name for tree in trees for name in names_in(tree)}

@@ -38,7 +38,8 @@ from .sweeps import Setting, Sweep
 from .tuned import TunedKernel
 
 MAX_JOBS = 200_000  # variants times cases, in one target
-_LAUNCH_KEYS = ("entry", "grid", "block", "shared_bytes", "setup")
+_SIZE_KEYS = ("grid", "block", "shared_bytes", "cluster")
+_LAUNCH_KEYS = ("entry", *_SIZE_KEYS, "setup", "rtol", "atol")
 
 
 def plan(manifest: Manifest, context: Context, tree: Tree) -> Plan:
@@ -114,6 +115,8 @@ class _TargetPlanner:
         reference = (self.reference or "").partition("[")[0]
         if reference in manifest.kernels and reference not in self.listed:
             self.kernels[reference] = sources.declared(reference, manifest, tree)
+        if self.baseline == "reference" and "reference" not in self.kernels:
+            self.kernels["reference"] = sources.reference(manifest, table.harness, (*self.place, "baseline"))
         self.cases = self._cases()
         if trial:
             self.kernels = {
@@ -163,13 +166,15 @@ class _TargetPlanner:
         empty = [sweeps.ExpandedCase("", None, {}, self.place)]
         sets: dict[CaseSet, list[sweeps.ExpandedCase]] = {"test": tests or benches, "bench": benches or tests}
         for case_set, listed in sets.items():
-            for label, name, values, _ in listed or empty:
+            for label, name, values in (each for case in listed or empty for each in self._phases(*case[:3])):
                 if params := self.context.overrides.params:
                     values = {**values, **params}
                     label = f"{name}[{sweeps.label(params)}]" if name else sweeps.label(values)
                 add(case_set, label, name, values)
         public = len(cases)
-        for case_set, label, name, values in (self.context.overrides.hidden_cases or {}).get(self.name, ()):
+        given = (self.context.overrides.hidden_cases or {}).get(self.name, ())
+        hidden = [(case[0], *each) for case in given for each in self._phases(*case[1:])]
+        for case_set, label, name, values in hidden:
             before, number = len(cases), len(cases) - public + 1
             if any(other["label"] == label and other["values"] != values for other in cases.values()):
                 label = f"{label}[hidden {number}]"
@@ -181,6 +186,14 @@ class _TargetPlanner:
             for case in cases.values():
                 case["harness"] = arguments.harness_for(self.declared, case, supplied)
         return list(cases.values())
+
+    def _phases(self, label: str, name: str | None, values: Values) -> list[tuple[str, str | None, Values]]:
+        """A case whose gradients are checked becomes two."""
+        found = []
+        for added in self.declared.phases(values) if self.declared else [{}]:
+            title = sweeps.titled(label, added) if name else sweeps.label(values | added)
+            found.append((title if added else label, name, values | added))
+        return found
 
     def plan(self) -> Target:
         table, reference_place = self.table, ("harnesses", self.table.harness or "", "reference")
@@ -216,25 +229,26 @@ class _TargetPlanner:
     def _launch(self, found: sources.FoundKernel, part: Part) -> LaunchSpec | None:
         """The kernel's launch sizes; None if vfunc does not launch it."""
         kernel, place, device_code = found.table, found.place, module.is_device_code(part)
-        if not self.declared:
+        if not self.declared or self.declared.takes_tensors:
             if device_code:
                 message = "PTX and cubins are launched by vfunc, so they need a harness with a `signature`"
                 raise Problem(place, message)
             for key in _LAUNCH_KEYS:
-                if getattr(kernel, key) is not None:
+                if getattr(kernel, key) is not None and (key in _SIZE_KEYS or not self.declared):
                     message = f"`{key}` needs a harness with a `signature`, and target `{self.name}` has none"
                     raise Problem((*place, key), message, at_key=True)
-        if not device_code and (kernel.grid, kernel.block, kernel.shared_bytes) == (None, None, None):
+        if not device_code and all(getattr(kernel, key) is None for key in _SIZE_KEYS):
             return None
         if not kernel.grid or not kernel.block:
             raise Problem(place, "a kernel that vfunc launches needs both `grid` and `block`", at_key=True)
         if device_code and (len(found.files) > 1 or kernel.setup):
             raise Problem((*place, "source"), "a .ptx or .cubin file stands alone, without `setup`")
-        for key, sizes in (("grid", kernel.grid), ("block", kernel.block)):
-            if len(sizes) > 3:
+        for key, sizes in (("grid", kernel.grid), ("block", kernel.block), ("cluster", kernel.cluster)):
+            if len(sizes or ()) > 3:
                 raise Problem((*place, key), f"`{key}` has at most 3 dimensions")
         grid, block = list(map(expression, kernel.grid)), list(map(expression, kernel.block))
-        return {"grid": grid, "block": block, "shared_bytes": [expression(kernel.shared_bytes or 0)]}
+        launch = LaunchSpec(grid=grid, block=block, shared_bytes=[expression(kernel.shared_bytes or 0)])
+        return launch | {"cluster": list(map(expression, kernel.cluster))} if kernel.cluster else launch
 
     def _kernel(self, name: str, found: sources.FoundKernel) -> "_Kernel":
         kernel, place = found.table, found.place
@@ -245,7 +259,8 @@ class _TargetPlanner:
         part = self.parts[name] = part._replace(compiler=kernel.compiler)
         if self.driver and self.context.overrides.hidden_cases is not None:
             part = rubric.without_exit(part)
-        defines, params = part.settings.define_tables, sweeps.tables_of(kernel.params, (*place, "params"))
+        defines = [{}] if found.is_reference else part.settings.define_tables
+        params = sweeps.tables_of(kernel.params, (*place, "params"))
         macros = {key for table in defines for key in table}
         for key, param in (item for table in params for item in table.items()):
             if key in macros:
@@ -314,7 +329,15 @@ class _TargetPlanner:
         """The swept lists are left out of both digests, since a longer list makes no time untrue."""
         table, part, manifest = kernel.found.table, kernel.part, self.manifest
         entry = table.entry or (self.declared_table and self.declared_table.entry)
-        called = [entry, table.setup, table.grid, table.block, table.shared_bytes, table.compiler]
+        called = [
+            entry,
+            table.setup,
+            table.grid,
+            table.block,
+            table.shared_bytes,
+            table.cluster,
+            table.compiler,
+        ]
         fixed = {name: setting.value for name, setting in kernel.sweep.fixed.items()}
         tables = [*(layer.settings for layer in self.layers), table, part.framework, *manifest.deps.values()]
         ignored = {"defines", "params", "where", "tune", "kernels", "baseline", "bench", "profiles"}
@@ -341,7 +364,7 @@ class _TargetPlanner:
         self.job_count += len(self.cases)
         if self.job_count > MAX_JOBS:
             raise Problem(self.place, f"variants times cases exceed {MAX_JOBS:,}, the limit", at_key=True)
-        return {
+        variant: Variant = {
             "name": sweeps.titled(kernel.name, choices),
             "base": kernel.name,
             "choices": choices,
@@ -355,6 +378,12 @@ class _TargetPlanner:
             "artifacts": {},
             "jobs": [],
         }
+        table, place = kernel.found.table, kernel.found.place
+        if self.declared and (table.rtol, table.atol) != (None, None):
+            variant["tolerance"] = self.declared.tolerance(table, place)
+        if kernel.found.is_reference:
+            variant["is_reference"] = True
+        return variant
 
     def _job(self, variant: Variant, kernel: "_Kernel", point: Point, case: Case) -> Job:
         """Also adds the job's artifact to the variant, unless an earlier job has added it."""

@@ -32,7 +32,7 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
     if found := re.search(r'[$`"\\\n]', project.root):
         message = f"nvcc would hand the {found[0]!r} in {project.root} to a shell"
         raise VfuncError(message, "rename the folder")
-    label, context = project.label(NAME), _context(request, machine)
+    label, context = project.label(NAME), context_for(request, machine)
 
     def load(named: NamedFiles | None, targets: list[str] = context.source_targets) -> Plan:
         wanted = context._replace(overrides=context.overrides._replace(named=named), source_targets=targets)
@@ -59,7 +59,9 @@ def open_space(
     project: ProjectState, machine: Machine, target: str, kernel: str
 ) -> "AbstractContextManager[TunedKernel]":
     """The space of one of the plan's kernels, with its stored winners."""
-    context = _context(project.request, machine)._replace(tuning=_tuning(project, machine, project.request))
+    context = context_for(project.request, machine)._replace(
+        tuning=_tuning(project, machine, project.request)
+    )
     return plan_cache.tuned_kernel(project.files, context, project.label(NAME), target, kernel)
 
 
@@ -84,7 +86,7 @@ def _tuning(project: ProjectState, machine: Machine, request: Request) -> Tuning
     )
 
 
-def _context(request: Request, machine: Machine) -> Context:
+def context_for(request: Request, machine: Machine) -> Context:
     cuda, gpu, mode, sources = machine.cuda, machine.gpu, mode_of(request, machine), request.selection.sources
     try:
         chosen = [archs.normalize(arch) for text in request.build.archs for arch in text.split(",")]
