@@ -111,6 +111,21 @@ def test_a_size_that_the_kernel_cannot_handle_is_refused(load, device, shape, me
         load("pairs")(torch.zeros(shape, device=device), 0.0)
 
 
+def test_complex_numbers_and_a_structs_fields_are_plain_arguments(load, device):
+    rotate, x = load("rotate"), torch.randn(70, dtype=torch.complex64, device=device)
+    for view, by in [(x, 1j), (x.conj(), 2 - 3j), (x, 2.0)]:
+        close(rotate(view, by), view * by)
+
+
+@pytest.mark.gpu
+def test_clusters_and_large_shared_memory(load):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the kernel is for sm_90")
+    for n in (40, 2, 40):
+        x = torch.arange(n, dtype=torch.int32, device="cuda")
+        assert torch.equal(load("swap")(x), x ^ 1)
+
+
 def test_an_inout_buffer_is_changed_in_place(load, device):
     add, numbers = load("add"), torch.arange(200, dtype=torch.int32, device=device)
     for x, y in [

@@ -16,6 +16,8 @@ def caller(load, target, kernel):
     operator = load(target, kernel)
     if target == "scale":
         return lambda x: operator(x.float().view(4, -1), torch.ones(8, device="cuda"), 2.0).int().view(-1)
+    if target == "rotate":
+        return lambda x: operator(x.to(torch.complex64), 2j).imag.int()
     if target == "shift":
         by = torch.zeros((), dtype=torch.int32, device="cuda")
         return lambda x: 2 * operator(x, by)
@@ -23,7 +25,8 @@ def caller(load, target, kernel):
 
 
 CAPTURABLE = [("scale", kernel) for kernel in ("cuda", "triton", "returns", "python_setup")] + [
-    ("add", "on_stream")
+    ("add", "on_stream"),
+    ("rotate", "rotate"),
 ]
 
 

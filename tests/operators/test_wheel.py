@@ -106,6 +106,17 @@ def test_a_triton_wheel_holds_its_modules(sample, tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("operators")
+def test_a_kernel_that_needs_a_gpu_is_exported_with_a_warning(sample, tmp_path):
+    run = sample.ok("export", "wheel", "-t", "swap", "-o", tmp_path, CUDA_VISIBLE_DEVICES="")
+    [warning] = run.document["warnings"]
+    assert warning.startswith("swap/swap is built for sm_90, and not checked: needs a GPU")
+    assert b"not checked: needs a GPU" in b"".join(
+        map((archive := zipfile.ZipFile(*run.document["paths"])).read, archive.namelist())
+    )
+
+
 @pytest.fixture
 def chosen_on(scale, monkeypatch):
     """Exports the project. The function that it returns says what the wheel would run on a GPU that is not here."""

@@ -32,6 +32,7 @@ class Code(TypedDict):
     entry: NotRequired[str]  # a module's symbol, or a Python function
     setup: NotRequired[str]  # a Python function
     folders: NotRequired[list[str]]  # in which a Python kernel's imports are looked for
+    for_kwargs: NotRequired[list[str]]  # the variant's values that a Python function's `**kwargs` gets
 
 
 class Choice(TypedDict):

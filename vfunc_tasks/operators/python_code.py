@@ -31,17 +31,29 @@ def _import(folder: str, file: str, folders: tuple[str, ...], kernel: str) -> An
 _import_once = functools.cache(_import)
 
 
+def _find(binding: Binding, module: Any, name: str) -> Callable[..., Any]:
+    found = functools.reduce(getattr, name.split("."), module)
+    kind = found if isinstance(found, type) else type(found)
+    if issubclass(kind, torch.nn.Module):  # its weights would not be those that were checked
+        raise RuntimeError(f"{binding.title}: `{name}` is a torch module; make the entry a function")
+    return cast(Callable[..., Any], found.apply if issubclass(kind, torch.autograd.Function) else found)
+
+
 class _Function:
     """A kernel's entry or `setup`, with the arguments that it takes."""
 
-    def __init__(self, binding: Binding, function: Callable[..., Any], leading: list[Any]) -> None:
+    def __init__(self, binding: Binding, module: Any, name: str, leading: list[Any]) -> None:
+        function = _find(binding, module, name)
         signature, parameters = entries.signature_of(function), cast(list[Resolved], binding.parameters)
-        keywords = entries.keywords_for(signature, binding.params)
+        keywords = entries.keywords_for(signature, binding.params, binding.code["for_kwargs"])
         keywords = {name: value for name, value in keywords.items() if name not in binding.values}
         self._by_position, self._by_name = entries.choose(
             binding.title, signature, len(leading), parameters, keywords
         )
         self.given = {*self._by_position, *self._by_name}
+        function = entries.with_triton_options(
+            function, binding.params, dict.fromkeys([*keywords, *self.given], 0)
+        )
         self._call, self._buffers = functools.partial(function, *leading, **keywords), list(binding.layouts)
         scalars = {p["name"]: DTYPES[p["dtype"]] for p in parameters if p["role"] == "scalar"}
         types = {name: complex if t.part else float if t.is_float else int for name, t in scalars.items()}
@@ -141,7 +153,7 @@ def bind(binding: Binding) -> Bound:
     module = load(binding.folder, code["file"], tuple(code["folders"]), binding.title)
 
     def entry_with(state: Any) -> _Function:
-        return _Function(binding, getattr(module, code["entry"]), [] if state is None else [state])
+        return _Function(binding, module, code["entry"], [] if state is None else [state])
 
     if not code["has_setup"]:
         function = entry_with(None)
@@ -153,7 +165,7 @@ def bind(binding: Binding) -> Bound:
     ready: list[_Entry] = []
 
     def setup(buffers: list[Any], numbers: Sequence[Any]) -> None:
-        state = _Function(binding, getattr(module, code["setup"]), [])(buffers, numbers)
+        state = _Function(binding, module, code["setup"], [])(buffers, numbers)
         ready[:] = [_Entry(binding, entry_with(state))]
 
     return Bound(lambda buffers, numbers: ready[0].launch(buffers, numbers), setup)

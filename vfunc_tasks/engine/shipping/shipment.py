@@ -140,7 +140,8 @@ class Shipment:
             read = [path for name in artifact["steps"] for path in builds.sources_read(name)]
         elif not shipped.codes:
             python = code.PythonFiles(builds, artifact)
-            codes, read = [python.take(shipped.data, self._files)], [*python.modules, *shipped.data]
+            codes = [python.take(shipped.data, self._files) | {"for_kwargs": shipped.variant["params"]}]
+            read = [*python.modules, *shipped.data]
             self.packages.update(artifact["packages"], self.plan["python"]["packages"])
         self._depend_on(builds.context.project, (path for path in read if not path.startswith("build/")))
         for each in codes:  # where a checked file serves an arch, no other does
