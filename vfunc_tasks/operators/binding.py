@@ -21,7 +21,7 @@ class Binding(NamedTuple):
     layouts: dict[str, Layout]  # of the inputs, then the outputs, then the scratch buffers
     numbers: list[str]  # the scalars that come with each call
     values: Values  # the other scalars, and those for which the variant has a value of its own
-    params: Values  # the variant's
+    params: Values  # the variant's other defines and params
     geometry: list[int]
 
     @property

@@ -143,7 +143,7 @@ class Calls:
             layouts,
             numbers,
             constant,
-            choice["values"],
+            {name: value for name, value in choice["values"].items() if name not in choice["arguments"]},
             geometry,
         )
 

@@ -46,14 +46,11 @@ class _Function:
         function = _find(binding, module, name)
         signature, parameters = entries.signature_of(function), cast(list[Resolved], binding.parameters)
         keywords = entries.keywords_for(signature, binding.params, binding.code["for_kwargs"])
-        keywords = {name: value for name, value in keywords.items() if name not in binding.values}
         self._by_position, self._by_name = entries.choose(
             binding.title, signature, len(leading), parameters, keywords
         )
         self.given = {*self._by_position, *self._by_name}
-        function = entries.with_triton_options(
-            function, binding.params, dict.fromkeys([*keywords, *self.given], 0)
-        )
+        function = entries.with_triton_options(function, binding.params, keywords)
         self._call, self._buffers = functools.partial(function, *leading, **keywords), list(binding.layouts)
         scalars = {p["name"]: DTYPES[p["dtype"]] for p in parameters if p["role"] == "scalar"}
         types = {name: complex if t.part else float if t.is_float else int for name, t in scalars.items()}
