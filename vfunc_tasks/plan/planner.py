@@ -298,7 +298,8 @@ class _TargetPlanner:
         if trial and trial.kernel == kernel.name:
             points = [point for point in map(kernel.sweep.point_of, trial.choices) if point is not None]
         elif tuning.every_winner:
-            defaults = sorted(tuned.default(case["values"]) for case in self.cases)
+            defaults = tuned.named(tuning.selectors)
+            defaults += sorted(tuned.default(case["values"]) for case in self.cases)
             points = [*defaults, *(point for _, point in tuned.winners)]
         elif listed:
             points = tuned.sampled(*tuning.sample) if tuning.sample else tuned.named(tuning.selectors)

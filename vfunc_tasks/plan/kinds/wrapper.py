@@ -134,6 +134,10 @@ static $State<{{ "decltype(vfunc_check::$result(&" ~ setup ~ "))" if setup else 
 {% endfor %}
 {% endmacro %}
 #define VFUNC_EXPORT extern "C" __attribute__((visibility("default"))) const char*
+{% if bare %}
+static __thread cudaStream_t $stream;  // a torch operator sets it
+VFUNC_EXPORT vfunc_use_stream(cudaStream_t $s) { return $stream = $s, nullptr; }
+{% endif %}
 VFUNC_EXPORT vfunc_setup(void** $a, const unsigned* $g) {
   return vfunc_call::$guarded([&] {
 {% if bare %}
@@ -153,11 +157,11 @@ VFUNC_EXPORT vfunc_setup(void** $a, const unsigned* $g) {
 VFUNC_EXPORT vfunc_launch(void** $a, const unsigned* $g) {
   return vfunc_call::$guarded([&] {
     auto vfunc_entry = [&](auto&&... vfunc_values) {
-{% set sizes = "dim3($g[0], $g[1], $g[2]), dim3($g[3], $g[4], $g[5]), $g[6]" %}
+{% set sizes = "dim3($g[0], $g[1], $g[2]), dim3($g[3], $g[4], $g[5]), $g[6], $stream" %}
 {% if clustered %}
       cudaLaunchAttribute $cluster = {cudaLaunchAttributeClusterDimension};
       __builtin_memcpy(&$cluster.val, $g + 7, 3 * sizeof(unsigned));
-      cudaLaunchConfig_t $config = {{ "{" ~ sizes }}, nullptr, &$cluster, 1};
+      cudaLaunchConfig_t $config = {{ "{" ~ sizes }}, &$cluster, 1};
       return cudaLaunchKernelEx(&$config, {{ entry }}, vfunc_values...);
 {% else %}
       return {{ entry }}{{ "<<<" ~ sizes ~ ">>>" if bare }}(vfunc_values...);

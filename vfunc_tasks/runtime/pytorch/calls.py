@@ -114,21 +114,9 @@ class DeclaredCaller(Caller):
         self._allocator.poison(poison)
         self._before = self._workspace.output_checksums() if self._may_return else []
 
-    def _by_output(self) -> dict[str, Any]:
-        """The returned values, if there is one for each output, or for each that is not also an input."""
-        returned, names = self._returned, [each["name"] for each in self._outputs]
-        if isinstance(returned, dict):
-            return {name: returned[name] for name in names if name in returned}
-        values = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if not (self._is_reference or all(isinstance(value, torch.Tensor) for value in values)):
-            return {}
-        new = [each["name"] for each in self._outputs if each["role"] != "inout"]
-        absent = [name for name in names if name not in self._given]
-        matching = next((each for each in (names, new, absent) if len(each) == len(values)), [])
-        return dict(zip(matching, values, strict=False))
-
     def _collect(self) -> None:
-        returned = self._by_output() if self._may_return else {}
+        roles = {each["name"]: each["role"] for each in self._outputs if self._may_return}
+        returned = entries.by_output(self._returned, roles, self._given, self._is_reference)
         returned = {name: value for name, value in returned.items() if value is not self._buffers[name]}
         self._may_return = bool(returned)
         for output in self._outputs:

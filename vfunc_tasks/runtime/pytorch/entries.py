@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -122,3 +122,19 @@ def choose(
             return [each["name"] for each in chosen], []
     why = _misfit(signature, leading, parameters, keywords)
     raise Refusal(f"{title} cannot be called as the signature says: {why}", mismatch=True)
+
+
+def by_output(
+    returned: Any, roles: Mapping[str, str], given: Collection[str], any_type: bool = False
+) -> dict[str, Any]:
+    """The returned values, if there is one for each output, or for each that is not also an input."""
+    names = list(roles)
+    if isinstance(returned, dict):
+        return {name: returned[name] for name in names if name in returned}
+    values = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not (any_type or all(isinstance(value, torch.Tensor) for value in values)):
+        return {}
+    new = [name for name in names if roles[name] != "inout"]
+    absent = [name for name in names if name not in given]
+    matching = next((each for each in (names, new, absent) if len(each) == len(values)), [])
+    return dict(zip(matching, values, strict=False))
