@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import importlib.metadata
 import os
 import threading
 import warnings
@@ -96,6 +97,13 @@ def _checked(open_session: OpenSession, request: Request, shipment: Shipment) ->
     return shipment
 
 
+def _installed_version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "none"
+
+
 class _Loaded:
     """The operators of one bundle. If that is for a GPU, their emulated code is built when first needed."""
 
@@ -129,6 +137,10 @@ def load(open_session: OpenSession, request: Request) -> "Operator":
     shipment = _checked(open_session, request, Shipment())
     if not shipment.device:
         warnings.warn(f"{target} was checked only under emulation, since torch has no GPU here", stacklevel=3)
+    for package, version in shipment.versions.items():
+        if (own := _installed_version(package)) != version:
+            message = f"{target} was checked with {package} {version}, but this Python has {own}"
+            warnings.warn(message, stacklevel=3)
     bundle, sources = shipment.bundle(), shipment.sources
     digests = {path: digest_of(data) for path, data in bundle.items()}
     # Other code gets another name, so that earlier operators stay as they are and torch's caches stay right.

@@ -125,7 +125,7 @@ class Arguments:
         return typings[0]
 
     def _read_sizes(self) -> None:
-        sizes = {}
+        sizes: dict[str, Any] = {}
         for parameter in self._inputs:
             name, rank = parameter["name"], len(parameter["shape"])
             if len(shape := self.tensors[name].shape) != rank:

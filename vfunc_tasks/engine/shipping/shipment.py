@@ -73,6 +73,7 @@ class Shipment:
         self.artifacts: dict[tuple[str, str], Shipped] = {}
         self.variants: dict[str, list[Variant]] = {}
         self.packages: set[str] = set()  # that its Python kernels need
+        self.versions: dict[str, str] = {}  # of the packages with which its Python kernels were checked
         self.sources = dict(sources)  # the digests of the project's files behind it
         self._files: code.Files = {}
 
@@ -143,6 +144,10 @@ class Shipment:
             codes = [python.take(shipped.data, self._files) | {"for_kwargs": shipped.variant["params"]}]
             read = [*python.modules, *shipped.data]
             self.packages.update(artifact["packages"], self.plan["python"]["packages"])
+            installed = builds.context.python.packages
+            self.versions = {
+                name: installed[name][0] for name in ("torch", *artifact["packages"]) if name in installed
+            } | self.versions
         self._depend_on(builds.context.project, (path for path in read if not path.startswith("build/")))
         for each in codes:  # where a checked file serves an arch, no other does
             taken = {arch for earlier in shipped.codes for arch in earlier["archs"]}

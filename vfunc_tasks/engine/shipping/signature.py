@@ -69,8 +69,10 @@ class Signature:
         for variant, job in jobs:
             own = _launch_names(variant) | _names(variant["conditions"].values())
             self._deciding |= (own - job["values"].keys()) | set(job.get("compiled_in", ()))
+        self._solve()
         for name in (pending := list(self._deciding)):
-            pending += names_in(target["formulas"].get(name, ["const", 0])) - set(pending)
+            if name in target["formulas"] and name not in (*self._derived, *self._scalars):
+                pending += names_in(target["formulas"][name]) - set(pending)
         self._deciding = set(pending)
         # A scalar that every variant's params give is no argument, unless something else depends on it.
         passed = [
@@ -101,8 +103,7 @@ class Signature:
         return next(kind for kind in widest if kind in kinds)
 
     def _derive(self, needed: set[str]) -> None:
-        """Sizes come from the shapes. Other values that are no scalars may be the same in every case."""
-        self._solve()
+        """A value that is no scalar, and that no shape gives, may be the same in every case."""
         formulas = self._target["formulas"]
         for name in sorted(needed - {*self._derived, *self._scalars, *formulas}):
             values = self._values_of(name)
@@ -146,7 +147,7 @@ class Signature:
         conditions = {}
         for name in (name for name in sizes if name not in told and name not in self._computed):
             why = f"is not passed `{name}`, so it"
-            if formula := self._target["formulas"].get(name):
+            if (formula := self._target["formulas"].get(name)) and names_in(formula) <= self.known:
                 conditions[f"{why} needs the `{name}` that the cases compute"] = [
                     "eq",
                     ["name", name],
