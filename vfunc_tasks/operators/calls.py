@@ -4,11 +4,12 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
 from ..model import layout
+from ..model.dtypes import DTYPES
 from ..model.expressions import ExpressionError
 from ..model.layout import INPUT_ROLES
 from . import compiled, driver, python_code, streams
@@ -22,6 +23,8 @@ Run = Callable[[Sequence[Any]], Any]  # from an operator's arguments to what it 
 
 # Buffers were aligned like this when the kernel was checked, and it may rely on that for wide loads.
 ALIGNMENT = 256
+_TENSOR_FACTS = "type({0}), {0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.requires_grad, {0}.is_neg()"
+_TENSOR_FACTS += f", not {{0}}.data_ptr() % {ALIGNMENT}"
 _MAX_SHAPES = 1024
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _BINDERS = {"module": compiled.bind_module, "library": compiled.bind_library, "python": python_code.bind}
@@ -32,49 +35,46 @@ class Call(NamedTuple):
     wants_gradient: bool  # an argument requires one
 
 
+def _key_function(description: Description) -> Callable[..., tuple[object, ...]]:
+    """From a call's arguments to all that its preparation depends on. A loop would cost a microsecond more."""
+    inputs, facts = with_roles(description, *INPUT_ROLES), []
+    for parameter in inputs:
+        is_complex = any(
+            DTYPES[typing["dtypes"][parameter["name"]]].part for typing in description["typings"]
+        )
+        facts.append(_TENSOR_FACTS + (", {0}.is_conj()" if is_complex else ""))
+    facts += [
+        "type({0}), {0}" if name in description["deciding"] else "type({0})"
+        for name in description["numbers"]
+    ]
+    names = [f"a{index}" for index in range(len(facts))]
+    source = f"lambda {', '.join(names)}: ({', '.join(map(str.format, facts, names))})"
+    return cast(Callable[..., tuple[object, ...]], eval(source, {}))
+
+
 class Calls:
     """`on_cpu` runs a call on CPU tensors in another process. That process itself has none."""
 
     def __init__(self, title: str, description: Description, folder: str, on_cpu: Run | None) -> None:
         self._title, self._description, self._folder, self._on_cpu = title, description, folder, on_cpu
-        self._count = len(with_roles(description, *INPUT_ROLES))
-        self._deciding = [name in description["deciding"] for name in description["numbers"]]
+        self._count, self._key = len(with_roles(description, *INPUT_ROLES)), _key_function(description)
         self._thread, self._instances = threading.local(), Instances()
 
     def find(self, arguments: Sequence[Any]) -> Call | None:
         """None unless the tensors are plain ones with memory. Raises if the arguments are wrong."""
-        count = self._count
+        known: dict[Any, Call] = self._thread.__dict__
         try:
-            facts: list[object] = [
-                (
-                    type(t),
-                    t.dtype,
-                    t.shape,
-                    t.stride(),
-                    t.device,
-                    t.requires_grad,
-                    t.is_neg(),
-                    t.is_conj(),
-                    not t.data_ptr() % ALIGNMENT,
-                )
-                for t in arguments[:count]
-            ]
-            if len(arguments) > count:
-                numbers = zip(arguments[count:], self._deciding, strict=True)
-                facts += [(type(number), decides and number) for number, decides in numbers]
-            key = tuple(facts)
-            known: dict[Any, Call] = self._thread.__dict__
-            if call := known.get(key):
-                return call
-        except (AttributeError, RuntimeError, TypeError, ValueError):
+            return known[key := self._key(*arguments)]
+        except KeyError:
+            tensors = arguments[: self._count]
+        except (AttributeError, RuntimeError, TypeError):
             return None
-        plain = all(type(t) in _PLAIN and t.device.type in ("cpu", "cuda") for t in arguments[:count])
-        if not plain or len(arguments) != count + len(self._deciding):
+        if not all(type(tensor) in _PLAIN and tensor.device.type in ("cpu", "cuda") for tensor in tensors):
             return None
         if len(known) >= _MAX_SHAPES:
             known.clear()
         run = self._prepare(Arguments(self._title, self._description, arguments))
-        call = known[key] = Call(run, any(tensor.requires_grad for tensor in arguments[:count]))
+        call = known[key] = Call(run, any(tensor.requires_grad for tensor in tensors))
         return call
 
     def run(self, *arguments: Any) -> Any:
@@ -186,7 +186,7 @@ def _runner(binding: Binding, bound: Bound, inputs: int) -> Run:
         if current_device() != index:
             with torch.cuda.device(index):
                 return run(arguments)
-        buffers = list(arguments[:inputs])
+        buffers = [*arguments[:inputs]]
         for allocate in allocators:
             buffers.append(allocate())
         for place in zeroed:

@@ -35,38 +35,42 @@ def _encoded(value: Any, dtype: str) -> bytes:
 class _Block:
     """A launch's arguments in memory. Those that can change from call to call are first."""
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+    def __init__(self, binding: Binding, address_of: Callable[[Any], int] = torch.Tensor.data_ptr) -> None:
+        self._binding, self._address_of = binding, address_of
         self._dtypes = {p["name"]: p["dtype"] for p in binding.parameters}
         changing = [*binding.layouts, *binding.numbers]
         streams = [p["name"] for p in binding.parameters if p["role"] == "stream"]
         order = [*changing, *binding.values, *streams]
-        self.memory = ctypes.create_string_buffer(_SLOT * len(order))
-        slots = {name: ctypes.addressof(self.memory) + _SLOT * index for index, name in enumerate(order)}
+        self._memory = ctypes.create_string_buffer(_SLOT * len(order))
+        slots = {name: ctypes.addressof(self._memory) + _SLOT * index for index, name in enumerate(order)}
         self.pointers = (ctypes.c_void_p * len(order))(*(slots[name] for name in self._dtypes))
-        self.streams = [ctypes.c_void_p.from_address(slots[name]) for name in streams]
+        self._streams = [ctypes.c_void_p.from_address(slots[name]) for name in streams]
         for name, value in binding.values.items():
             data = self._bytes(name, value)
             ctypes.memmove(slots[name], data, len(data))
         addresses, types = ["Q"] * len(binding.layouts), [self._dtypes[name] for name in binding.numbers]
-        self._as_bytes = _packer(self.memory, [*addresses, *(f"{DTYPES[each].size}s" for each in types)])
+        self._pack_bytes = _packer([*addresses, *(f"{DTYPES[each].size}s" for each in types)])
         # It raises for a number that does not fit, or that `struct` has no format for.
-        self.pack = _packer(self.memory, [*addresses, *(_FORMATS.get(each, "1s") for each in types)])
+        self._pack = _packer([*addresses, *(_FORMATS.get(each, "1s") for each in types)])
 
     def _bytes(self, name: str, value: Any) -> bytes:
         require_fit(self._binding.title, name, value, dtype := self._dtypes[name])
         return _encoded(value, dtype)
 
-    def fill(self, addresses: list[int], numbers: Sequence[Any]) -> None:
+    def fill(self, buffers: list[Any], numbers: Sequence[Any], stream: int) -> None:
+        """`buffers` are whatever the block's `address_of` takes."""
         try:
-            self.pack(*addresses, *numbers)
+            self._pack(self._memory, 0, *map(self._address_of, buffers), *numbers)
         except (struct.error, OverflowError):
-            self._as_bytes(*addresses, *map(self._bytes, self._binding.numbers, numbers))
+            encoded = map(self._bytes, self._binding.numbers, numbers)
+            self._pack_bytes(self._memory, 0, *map(self._address_of, buffers), *encoded)
+        for argument in self._streams:
+            argument.value = stream
 
 
-def _packer(memory: Any, formats: list[str]) -> Callable[..., None]:
+def _packer(formats: list[str]) -> Callable[..., None]:
     slots = "".join(f"{each}{_SLOT - struct.calcsize('=' + each)}x" for each in formats)
-    return functools.partial(struct.Struct("=" + slots).pack_into, memory, 0)
+    return struct.Struct("=" + slots).pack_into
 
 
 @functools.cache
@@ -96,14 +100,12 @@ def bind_module(binding: Binding) -> Bound:
             driver.call(failure, "cuFuncSetAttribute", function, _LARGE_CLUSTERS_ALLOWED, 1)
         config.attributes = ctypes.pointer(driver.LaunchAttribute(_CLUSTER_DIMENSION, tuple(cluster)))
         config.attribute_count = 1
-    fill, pointers, streams, reference = block.fill, block.pointers, block.streams, ctypes.byref(config)
+    fill, pointers, reference = block.fill, block.pointers, ctypes.byref(config)
     start, current_stream = driver.library().cuLaunchKernelEx, torch._C._cuda_getCurrentRawStream
 
     def launch(buffers: list[Any], numbers: Sequence[Any]) -> None:
-        fill([buffer.data_ptr() for buffer in buffers], numbers)
         config.stream = stream = current_stream(index)
-        for argument in streams:
-            argument.value = stream
+        fill(buffers, numbers, stream)
         if code := start(reference, function, pointers, None):
             sizes = f"grid {geometry[:3]}, block {geometry[3:6]}"
             raise RuntimeError(f"{title}: the launch failed: {driver.error_name(code)} ({sizes})")
@@ -128,73 +130,73 @@ def _open_library(binding: Binding) -> ctypes.CDLL:
 _LIBRARIES: dict[tuple[str, int | None], ctypes.CDLL] = {}
 
 
-class _Library:
-    """The two functions of the generated wrapper, on addresses."""
-
-    def __init__(self, binding: Binding) -> None:
-        self._binding, self._block, key = binding, _Block(binding), (binding.path, binding.device.index)
-        if binding.code["has_setup"]:
-            self.handle = _open_library(binding)
-        else:
-            self.handle = _LIBRARIES.get(key) or _LIBRARIES.setdefault(key, _open_library(binding))
-        self._geometry = (ctypes.c_uint * len(binding.geometry))(*binding.geometry)
-        self._setup, self._launch = self.handle["vfunc_setup"], self.handle["vfunc_launch"]
-        self._setup.restype = self._launch.restype = ctypes.c_char_p
-        # A wrapper that launches the kernel itself is told the stream.
-        self._use_stream = self.handle["vfunc_use_stream"] if any(binding.geometry) else None
-        # If the kernel has no `setup`, the wrapper's only sets the limits of shared memory and clusters.
-        self._sets_limit = any(binding.geometry[6:]) and not binding.code["has_setup"]
-
-    def call(self, setup: bool, addresses: list[int], numbers: Sequence[Any], stream: int) -> None:
-        block = self._block
-        block.fill(addresses, numbers)
-        for argument in block.streams:
-            argument.value = stream
-        if self._use_stream:
-            self._use_stream(ctypes.c_void_p(stream))
-        error = (setup or self._sets_limit) and self._setup(block.pointers, self._geometry)
-        if error := error or (not setup and self._launch(block.pointers, self._geometry)):
-            raise RuntimeError(f"{self._binding.title} failed with {error.decode(errors='replace')}")
+def _library(binding: Binding) -> ctypes.CDLL:
+    if binding.code["has_setup"]:
+        return _open_library(binding)
+    key = binding.path, binding.device.index
+    return _LIBRARIES.get(key) or _LIBRARIES.setdefault(key, _open_library(binding))
 
 
-def _bound(binding: Binding, run: Callable[[bool, list[Any], Sequence[Any]], None]) -> Bound:
-    setup: Launch | None = functools.partial(run, True) if binding.code["has_setup"] else None
-    return Bound(functools.partial(run, False), setup)
+def _wrapper(
+    binding: Binding, library: ctypes.CDLL, block: _Block, current_stream: Callable[[Any], int]
+) -> Bound:
+    """Calls the functions that vfunc generated around the kernel."""
+    geometry, has_setup = (
+        (ctypes.c_uint * len(binding.geometry))(*binding.geometry),
+        binding.code["has_setup"],
+    )
+    fill, pointers, index = block.fill, block.pointers, binding.device.index
+    # A wrapper that launches the kernel itself is told the stream.
+    use_stream = library["vfunc_use_stream"] if any(binding.geometry) else None
+
+    def calling(*names: str) -> Launch:
+        functions = [library[name] for name in names]
+        for function in functions:
+            function.restype = ctypes.c_char_p
+
+        def call(buffers: list[Any], numbers: Sequence[Any]) -> None:
+            fill(buffers, numbers, stream := current_stream(index))
+            if use_stream:
+                use_stream(ctypes.c_void_p(stream))
+            for function in functions:
+                if error := function(pointers, geometry):
+                    raise RuntimeError(f"{binding.title} failed with {error.decode(errors='replace')}")
+
+        return call
+
+    if has_setup:
+        return Bound(calling("vfunc_launch"), calling("vfunc_setup"))
+    # The wrapper's own setup sets the limits of shared memory and clusters, which another shape may lower.
+    return Bound(calling("vfunc_setup", "vfunc_launch") if any(geometry[6:]) else calling("vfunc_launch"))
 
 
 def bind_library(binding: Binding) -> Bound:
-    call, index = _Library(binding).call, binding.device.index
-    current_stream = torch._C._cuda_getCurrentRawStream
-
-    def run(setup: bool, buffers: list[Any], numbers: Sequence[Any]) -> None:
-        call(setup, [buffer.data_ptr() for buffer in buffers], numbers, current_stream(index))
-
-    return _bound(binding, run)
+    return _wrapper(binding, _library(binding), _Block(binding), torch._C._cuda_getCurrentRawStream)
 
 
 def bind_emulated_library(binding: Binding) -> Bound:
     """An emulated kernel can reach only the emulator's own memory, so the buffers are copied there."""
-    library, addresses = _Library(binding), list[int]()
+    library, addresses = _library(binding), list[int]()
+    wrapper = _wrapper(binding, library, _Block(binding, int), lambda index: 0)
     sizes = [layout.span * layout.dtype.itemsize for layout in binding.layouts.values()]
-    library.handle.cudaGetErrorName.restype = ctypes.c_char_p
+    library.cudaGetErrorName.restype = ctypes.c_char_p
 
     def runtime(function: str, *arguments: int) -> None:
-        if code := library.handle[function](*map(ctypes.c_size_t, arguments)):
-            raise RuntimeError(
-                f"{binding.title} failed with {library.handle.cudaGetErrorName(code).decode()}"
-            )
+        if code := library[function](*map(ctypes.c_size_t, arguments)):
+            raise RuntimeError(f"{binding.title} failed with {library.cudaGetErrorName(code).decode()}")
 
-    def run(setup: bool, buffers: list[Any], numbers: Sequence[Any]) -> None:
+    def run(function: Launch, buffers: list[Any], numbers: Sequence[Any]) -> None:
         for size in sizes[len(addresses) :]:
             runtime("cudaMalloc", ctypes.addressof(address := ctypes.c_size_t()), max(1, size))
             addresses.append(address.value)
         for index in binding.places(*INPUT_ROLES, "zeroed"):
             runtime("cudaMemcpy", addresses[index], buffers[index].data_ptr(), sizes[index], _TO_DEVICE)
-        library.call(setup, addresses, numbers, 0)
+        function(addresses, numbers)
         runtime("cudaDeviceSynchronize")
         for index in binding.places(*OUTPUT_ROLES):
             runtime("cudaMemcpy", buffers[index].data_ptr(), addresses[index], sizes[index], _TO_HOST)
-        while addresses and not binding.code["has_setup"]:
+        while addresses and not wrapper.setup:
             runtime("cudaFree", addresses.pop())
 
-    return _bound(binding, run)
+    setup = functools.partial(run, wrapper.setup) if wrapper.setup else None
+    return Bound(functools.partial(run, wrapper.launch), setup)

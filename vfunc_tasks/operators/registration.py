@@ -74,8 +74,8 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
         if not (_has_torch_function(arguments) or _has_dispatch_mode() or _is_transformed() or _is_traced()):
             call = self._calls.find(arguments)
             if call and not (call.wants_gradient and torch.is_grad_enabled()):
-                for index in self._changed:
-                    torch.autograd.graph.increment_version(arguments[index])
+                if self._changed:
+                    torch.autograd.graph.increment_version([arguments[index] for index in self._changed])
                 return call.run(arguments)
             if not call:
                 check_types(self._target, self._description, self._in_order(arguments, {}))

@@ -24,7 +24,7 @@ def in_order(binding: Binding, launch: Launch) -> Launch:
     current_stream = torch._C._cuda_getCurrentRawStream
 
     def guarded(buffers: list[Any], numbers: Sequence[Any]) -> None:
-        if not current_stream(index) and kind != "own":
+        if not (current_stream(index) or kind == "own"):
             return launch(buffers, numbers)
         capturing = torch.cuda.is_current_stream_capturing()
         if capturing and kind in _NOT_CAPTURABLE:
