@@ -51,6 +51,25 @@ def test_a_python_kernel_keeps_the_files_that_were_checked(scale, device):
 
 
 @pytest.mark.slow
+@pytest.mark.gpu
+def test_an_output_that_a_python_kernel_makes_is_not_copied(scale):
+    scale.edit("vfunc.toml", "*.cu", "k.py")
+    kernel = """
+        import torch, weakref
+        made = []
+        def scale(x):
+            if len(x) == 3:  # whether the caller still holds the last output's memory
+                return torch.full_like(x, made[-1]() is not None)
+            made.append(weakref.ref((y := 2 * x).untyped_storage()))
+            return y
+    """
+    scale.write("kernels/k.py", kernel)
+    twice = Project(scale.root).load("t")
+    y = twice(torch.ones(5, device="cuda"))
+    assert y.tolist() == [2] * 5 and twice(y[:3]).tolist() == [1] * 3
+
+
+@pytest.mark.slow
 def test_a_fault_in_an_emulated_call_is_an_error_and_the_next_call_works(scale):
     scale.write("kernels/k.cu", scale_kernel("if (n == 13) __trap(); if (i < n) y[i] = 2 * x[i];"))
     twice = Project(scale.root).load("t")

@@ -78,15 +78,6 @@ def test_a_wrong_argument_is_refused_by_name(load, device, change, error, messag
 
 
 @pytest.mark.gpu
-def test_an_output_that_a_python_kernel_makes_is_not_copied(load):
-    backward, (x, w) = load("scale_backward", "triton"), inputs("cuda")
-    backward(x, w, x, 1.0)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        backward(x, w, x, 1.0)
-    assert [event.name for event in profile.events()].count("aten::copy_") == 1  # into the `zeroed` output
-
-
-@pytest.mark.gpu
 def test_tensors_on_two_devices_are_refused(load):
     x, w = inputs("cuda")
     with pytest.raises(ValueError, match="`w` is on cpu, but `x` is on cuda:0"):
