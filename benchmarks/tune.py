@@ -1,5 +1,5 @@
-"""Tunes the GEMM of examples/gemm in three ways: by timing every variant, by `vfunc tune`, and by Kernel Tuner
-with CuPy. It needs a GPU. Each part starts with an empty cache, and later parts are judged by the first.
+"""Tunes the GEMM of examples/gemm in three ways: by timing every variant, by `vfunc tune`, and by Kernel
+Tuner with CuPy. It needs a GPU. Each part starts with an empty cache, and later parts are judged by the first.
 """
 
 import argparse
@@ -48,8 +48,8 @@ for _ in range(100):  # a strategy may stop by itself; the cache file spares it 
         "gemm", "kernels/tunable.cu", (n, n), [a, b, np.zeros_like(a), *np.int32([n, n, n])],
         space | {"block_size_x": [64, 128, 256, 512]}, grid_div_x=["BN"], grid_div_y=["BM"],
         restrictions=["block_size_x * TM * TN == BM * BN", *task["where"]],
-        answer=[None, None, right, None, None, None], atol=1e-2, lang="cupy", quiet=True, cache="peer-cache.json",
-        strategy=task["strategy"], strategy_options={"max_fevals": 500},
+        answer=[None, None, right, None, None, None], atol=1e-2, lang="cupy", quiet=True,
+        cache="peer-cache.json", strategy=task["strategy"], strategy_options={"max_fevals": 500},
     )
 """
 
@@ -104,11 +104,9 @@ def exhaustive(lab: Lab) -> dict[str, Any]:
     seconds, _, results = lab.vfunc("bench")
     times = {result["kernel"]: result["median_us"] for result in results if "median_us" in result}
     best = min(times, key=times.__getitem__)
-    close = sum(us <= WITHIN * times[best] for us in times.values())
+    close, middle = sum(us <= WITHIN * times[best] for us in times.values()), median(times.values())
     print(f"exhaustive: {seconds:.1f} s for {len(results):,} variants, of which {len(times):,} ran")
-    print(
-        f"  the best is {best}, {times[best]:.1f} µs; {close} are within 2%; the median is {median(times.values()):.1f} µs"
-    )
+    print(f"  the best is {best}, {times[best]:.1f} µs; {close} are within 2%; the median is {middle:.1f} µs")
     return {"seconds": seconds, "times": times}
 
 
@@ -120,7 +118,7 @@ def tune(lab: Lab, budget: float, seed: int, truth: dict[str, Any] | None) -> di
     for kind in ("compile", "tune", "test"):
         own = [step["seconds"] for _, step in steps if step["kind"] == kind] or [0]
         print(
-            f"  {len(own)} {kind} steps: {sum(own):.1f} s, median {median(own):.3f} s, longest {max(own):.1f} s"
+            f"  {len(own)} {kind} steps: {sum(own):.1f} s, median {median(own):.3f}, longest {max(own):.1f}"
         )
     if not truth:
         return {"seconds": seconds}
@@ -142,7 +140,7 @@ def tune(lab: Lab, budget: float, seed: int, truth: dict[str, Any] | None) -> di
 
 
 def peer(lab: Lab, options: argparse.Namespace, truth: dict[str, Any], ours: dict[str, float]) -> None:
-    """It runs until the variant that it holds best is within 2%, or as close as vfunc's if that is less close."""
+    """It runs until the variant that it holds best is within 2%, or as close as vfunc's if that is not."""
     task = {"size": options.size, "space": lab.kernel["defines"], "where": lab.kernel["where"]}
     write(lab.folder, {"peer.py": PEER, "peer.json": json.dumps(task | {"strategy": options.strategy})})
     best_us, wanted, limit = min(truth["times"].values()), max(WITHIN, ours["behind"]), options.peer_seconds
@@ -155,9 +153,7 @@ def peer(lab: Lab, options: argparse.Namespace, truth: dict[str, Any], ours: dic
                 break
     if behind > wanted and seconds <= limit:
         sys.exit(f"Kernel Tuner stopped after {len(seen)} variants:\n{lab.said[-3000:]}")
-    print(
-        f"Kernel Tuner, {options.strategy}: {behind - 1:.1%} behind after {seconds:.1f} s and {len(seen)} variants"
-    )
+    print(f"Kernel Tuner, {options.strategy}: {seconds:.1f} s, {len(seen)} variants, {behind - 1:.1%} behind")
     bound = "" if behind <= wanted else "it had not got as close, so less than "
     print(f"  vfunc's time against it: {bound}{verdict(ours['seconds'] / seconds, 0.25)}")
 

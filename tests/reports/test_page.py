@@ -248,6 +248,21 @@ def test_a_failure_takes_the_place_of_an_older_time(show):
     assert tab.locator(".roofline .point").count() == 1
 
 
+def test_a_search_shows_its_best_time_and_what_mattered(show):
+    search = {"combinations": 900, "complete": False, "counts": {"timed": 30, "wrong": 10}, "failures": []}
+    search |= {
+        "improved_at": [1, 4, 22],
+        "improved_to_us": [800, 300, 120],
+        "importance": {"BM": 0.2, "TN": 0.8},
+    }
+    winner = timed("k[BM=64,TN=8]", 121, command="tune", search=search, params={"BM": 64, "TN": 8})
+    (progress,), (importance,) = charts([winner], "search"), charts([winner], "importance")
+    assert (progress.traces[0]["x"], progress.traces[0]["y"]) == ((1, 4, 22, 40), (800, 300, 120, 120))
+    assert (importance.traces[0]["y"], importance.traces[0]["x"]) == (["BM", "TN"], [20, 80])
+    tab = show([winner])
+    assert tab.locator(".search .point").count() == 4 and tab.locator(".importance .point").count() == 2
+
+
 def test_a_sweep_is_whole_in_the_table_and_the_best_of_it_is_charted(show):
     sweep = [timed(f"k[V={v}]", 600 - v, hour=h, baseline="k[V=0]") for h in range(4) for v in range(500)]
     tab = show(sweep)

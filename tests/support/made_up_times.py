@@ -5,13 +5,14 @@ says. Where there is a GPU, the same tests also run with real times. Run this fi
 """
 
 import os
-import sys
+from functools import partialmethod
 from unittest import mock
 
 from vfunc_tasks.engine import pipeline
 from vfunc_tasks.engine.project import context, machine, planning
 from vfunc_tasks.measure.declared_timing import TimedLaunches
 from vfunc_tasks.measure.executor import Executor
+from vfunc_tasks.measure.sampling import Sampler
 
 GPU = {
     **{
@@ -29,8 +30,7 @@ GPU = {
 def _sample(self, method, **arguments):
     if method != "sample":
         return {}
-    known = {"US": 1000, **self._candidate.values}
-    us, count = known["US"], arguments["count"]
+    us, count = self._candidate.values["US"], arguments["count"]
     call = {"us": us + 5, "entry_us": 2, "round_trip_us": 5, "cuda_us": {}}
     breakdown = {"k": {"count": 1, "us": us, "symbol": None, "registers": None}}
     return {"times": {"us": [us] * count, "breakdowns": [breakdown] * count, "calls": [call] * count}}
@@ -41,10 +41,6 @@ def _add(self, samples, breakdowns, seconds, calls, real=None):
 
 
 def install():
-    from functools import partialmethod
-
-    from vfunc_tasks.measure.sampling import Sampler
-
     def mode_of(request, machine):
         return "cpu" if request.command.tool else "build"
 

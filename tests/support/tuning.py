@@ -49,6 +49,7 @@ class TuningLab(Workspace):
 
     def __init__(self, root, cache, made_up):
         super().__init__(root, cache)
+        self._made_up = made_up
         program = "tests/support/made_up_times.py" if made_up else "bin/vfunc"
         self.program = [sys.executable, "-P", str(ROOT / program)]
         # The folder's name keeps the searches of different tests apart, though they share their compiles.
@@ -61,6 +62,13 @@ class TuningLab(Workspace):
     def text(self, *arguments, **env):
         command = [*self.program, *map(str, arguments)]
         return Run(subprocess.run(command, cwd=self.root, env=self.env | env, capture_output=True, text=True))
+
+    def python(self, script):
+        setup = f"import runpy; runpy.run_path({self.program[-1]!r})['install']()\n" if self._made_up else ""
+        command = [sys.executable, "-c", setup + script]
+        return subprocess.run(
+            command, cwd=self.root, env=self.env, stdout=subprocess.PIPE, text=True, check=True
+        ).stdout
 
     def start(self, *arguments):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -6,10 +6,16 @@ import signal
 import pytest
 from support import wait_for
 from support.coordinator import Coordinator
-from support.tuning import BOWL, CRASHES, HANGS, RIGHT, TOO_LARGE, WRONG, WRONG_IF_RAGGED, TuningLab
+from support.tuning import CRASHES, HANGS, RIGHT, TOO_LARGE, WRONG, WRONG_IF_RAGGED, TuningLab
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("tune")]
 BEST = {"A": 5, "B": 2}
+HUGE = f"""
+params.A = {list(range(1000))}
+params.B = {list(range(1000))}
+params.fault = 0
+params.US = "{{{{ 100 + abs(A - 700) + abs(B - 300) }}}}"
+"""
 
 
 @pytest.fixture
@@ -48,7 +54,7 @@ def test_the_winner_is_found_kept_used_and_reported(lab):
     before = (lab.root / "vfunc.tuned.toml").read_bytes()
     said = lab.text("tune")
     assert "after 24 tried earlier" in said.stderr and "32 variants, all that are valid" in said.stdout
-    assert "x the speed of the first variant, k[A=0,B=0]" in said.stdout and "Compiling" not in said.stderr
+    assert "x the speed of the first variant" in said.stdout and "Compiling" not in said.stderr
     assert (lab.root / "vfunc.tuned.toml").read_bytes() == before
 
     lab.ok("report")
@@ -86,10 +92,27 @@ def test_nothing_is_kept_if_no_variant_passes_every_test_case(lab):
     assert "in the test case n=33" in run.result["search"]["failures"][0]["message"]
 
 
+def test_a_fault_that_all_variants_share_ends_the_search_and_is_not_held_against_them(lab):
+    lab.describe(HUGE)
+    right = (lab.root / "reference.py").read_text()
+    lab.write("reference.py", "import helper\n" + right)
+    run = lab.vfunc("tune", "--budget", "1h")
+    assert run.result["status"] == "error" and tried(run.result) < 40 and "helper" in run.stderr
+
+    lab.write("reference.py", right)
+    assert lab.ok("tune", "--budget", "1").result["search"]["counts"] == {"timed": 1}
+
+
+def test_project_tunes_and_explain_says_what_would_be_searched(lab):
+    script = "import vfunc_tasks; print(*(r.params['US'] for r in vfunc_tasks.Project().tune(budget=3)))"
+    lab.describe("params = { fault = 0, US = [300, 100, 200] }")
+    assert lab.python(script) == "100\n"
+    [planned] = lab.ok("explain", "tune").document["planned"]
+    assert planned["reasons"] == ["3 combinations, for 60 s, after 3 tried earlier"]
+
+
 def test_ctrl_c_keeps_the_best_so_far_and_the_next_run_goes_on(lab):
-    lab.describe(
-        f"params = {{ A = {list(range(1000))}, B = {list(range(1000))}, fault = 0, US = '{{{{ 100 + abs(A - 700) + abs(B - 300) }}}}' }}"
-    )
+    lab.describe(HUGE)
     process = lab.start("tune", "--budget", "1h", "--jsonl")
     seen = set()
     while len(seen) < 12:
@@ -138,20 +161,16 @@ def test_variants_with_the_same_code_and_launch_are_timed_once(lab):
 
 
 def test_a_file_that_is_damaged_during_a_search_is_not_overwritten(lab):
-    lab.describe(
-        BOWL.replace("7]", f"7, {str(list(range(8, 5000)))[1:]}").replace(
-            "40 * abs(A - 5)", "(5000 - A) // 10"
-        )
-    )
-    process = lab.start("tune", "--budget", "6s")
+    lab.describe(HUGE)
+    process = lab.start("tune", "--budget", "1m")
     wait_for(lambda: lab.winners)
     damaged = lab.write("vfunc.tuned.toml", "<<<<<<< HEAD\n")
-    said = process.communicate(timeout=60)[1]
+    said = process.communicate(timeout=90)[1]
     assert process.returncode == 5 and "merge conflict" in said and damaged.read_text() == "<<<<<<< HEAD\n"
 
 
 def test_an_edit_ends_a_search_before_it_mixes_two_versions(lab):
-    lab.describe(BOWL.replace("7]", f"7, {str(list(range(8, 5000)))[1:]}"))
+    lab.describe(HUGE)
     process = lab.start("tune", "--budget", "1h")
     wait_for(lambda: lab.winners)
     lab.edit("k.cu", "? 3 : 2", "? 4 : 2")

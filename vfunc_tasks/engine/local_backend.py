@@ -93,7 +93,7 @@ class LocalBackend:
 
     @property
     def _places_files(self) -> bool:
-        """Kernels that are given as strings, and the variants that a search tries, are not placed in build/."""
+        """Kernels that are given as strings, and a search's variants, are not placed in build/."""
         selection = self._request.selection
         return not (selection.sources or selection.trial or self._request.command.searches)
 

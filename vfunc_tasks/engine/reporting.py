@@ -75,7 +75,7 @@ class Reporter:
 
     def _tuning_notes(self, run: CaseRun, kernel: KernelCase) -> list[str]:
         tunable, code = kernel.variant.get("tunable"), kernel.job.get("tuned_code")
-        if not (tunable and kernel.artifact):
+        if not (tunable and kernel.artifact and "name" in kernel.job):
             return []
         if code is None and run.timing:
             return ["it has no winner for this GPU and case, so this is its first variant; run `vfunc tune`"]

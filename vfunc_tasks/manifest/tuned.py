@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from typing import cast
+from typing import Annotated, cast
 
 import tomli_w
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from ..errors import ManifestError
 from ..model.winners import FILE, FORMAT, Winner
@@ -22,7 +22,7 @@ _REPAIR = "mend it, restore it from git, or delete it and tune again"
 class _Winner(Table):
     target: str
     kernel: str
-    gpu: str
+    gpu: Annotated[str, Field(min_length=1), AfterValidator(lambda name: name.replace("\u00a0", " "))]
     case: dict[str, f.Plain]
     params: dict[str, f.Plain]
     time_us: float | None = Field(None, ge=0, allow_inf_nan=False)

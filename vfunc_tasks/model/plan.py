@@ -84,7 +84,7 @@ class ProgramSpec(TypedDict):
 
 
 class Job(TypedDict, total=False):
-    """What one variant does in one case. If a `requires` rules the case out, it has `skip` and no artifact."""
+    """What one variant does in one case. If a `requires` rules the case out, it has no artifact."""
 
     artifact: str
     values: Values  # of its defines and params

@@ -376,6 +376,8 @@ class _TargetPlanner:
         if name not in variant["artifacts"]:
             defines = {key: setting for key, setting in chosen.items() if key not in params}
             part = part._replace(values=values, settings=part.settings.for_variant(defines, known))
+            if part.compiler == "nvrtc":  # again, now that its flags are filled in
+                module.require_fit_for_nvrtc(part, True, False, (*found.place, "compiler"))
             driver = self._driver_for(chosen, case, known)
             variant["artifacts"][name] = plan_artifact(self.new_build(name, part, driver, entry))
         return job

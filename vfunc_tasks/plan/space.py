@@ -10,7 +10,7 @@ Point = tuple[int, ...]  # for each axis, the index of its value
 Box = list[list[int]]  # for each axis, the indexes that it may have: one table of the manifest
 
 MAX_TRIES = 250_000  # values that one walk may try
-_QUICK_TRIES = 4_000
+_QUICK_TRIES, _START_TRIES = 4_000, 20_000
 _REJECTIONS = 30  # plain draws, before a sample is looked for by a walk
 
 
@@ -42,7 +42,7 @@ class Space:
         self._sizes = [math.prod(map(len, box)) for box in boxes]
         self.size = sum(self._sizes)  # before the conditions
         depths = range(len(boxes[0]) + 1 if boxes else 1)
-        # By how many axes have values: the conditions that can first be tested, and the axes that others need.
+        # By how many axes have values: the conditions that are now due, and the axes that later ones read.
         self._due = [[c for c in conditions if max(c.axes, default=-1) + 1 == depth] for depth in depths]
         self._open = [
             sorted({axis for due in self._due[depth + 1 :] for c in due for axis in c.axes if axis < depth})
@@ -107,7 +107,7 @@ class Space:
         If a huge space has no point near its start, this is an early one, but maybe not the earliest.
         """
         try:
-            return next(self.walk(2 * MAX_TRIES if self.size <= MAX_TRIES else _QUICK_TRIES), None)
+            return next(self.walk(2 * MAX_TRIES if self.size <= MAX_TRIES else _START_TRIES), None)
         except TooManyTries:
             pass
         try:

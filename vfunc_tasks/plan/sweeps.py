@@ -172,7 +172,7 @@ class Sweep:
         return self.space.narrowed(allowed)
 
     def like(self, choices: Values) -> Point | None:
-        """The point for a stored winner, whose sweep may have gained or lost names since. None if none fits."""
+        """The point for a stored winner, if one fits. The sweep may have gained or lost names since."""
         if (point := self.point_of(choices)) is not None:
             return point
         return first(self.matching({name: written(choices[name]) for name in self.names if name in choices}))

@@ -12,6 +12,7 @@ from .surrogate import MOST_FITTED, Array, Features, Kernel, Rows
 
 _FEWEST_TIMES, _OBSERVED = 16, 160
 _REFIT_GROWTH = 1.5
+_TIMES_PER_NAME = 4
 # A variant is pruned if, even this many deviations below its predicted time, it would take this many times
 # the best one's.
 _DEVIATIONS, _SLOWER = 2.5, 1.15
@@ -66,10 +67,18 @@ class Pruner:
         return {point: math.exp(log) for point, log, out in zip(compiled, mean, slow, strict=True) if out}
 
 
-def importance(features: Features, journal: Journal, names: Sequence[str]) -> dict[str, float]:
-    """Each name's share of how much the predicted time moves, when one value of a timed variant changes."""
+def importance(
+    features: Features, journal: Journal, names: Sequence[str], complete: bool
+) -> dict[str, float]:
+    """Each name's share of how much the predicted time moves, when one value of a timed variant changes.
+
+    Empty if too few were timed to tell the names apart, unless those are the `complete` space.
+    """
     logs, fitted = _observed(journal, _OBSERVED), _observed(journal, MOST_FITTED)
-    if len(logs) < 3 or not _centred(logs).any():
+    if (
+        len(logs) < (3 if complete else min(_OBSERVED, _TIMES_PER_NAME * len(names)))
+        or not _centred(logs).any()
+    ):
         return {}
     kernel = Kernel(features.weights).fitted(features.rows(list(fitted)), _centred(fitted), features.weights)
     points, rng, moves = list(logs), random.Random(0), {}

@@ -1,4 +1,4 @@
-"""Builds and runs some variants of one kernel. Each batch is a request of its own to the engine's pipeline."""
+"""Builds and runs some variants of one kernel. Each batch is a request of its own to the engine."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence

@@ -131,7 +131,7 @@ class _Tuning:
         self._batches = Batches(project, site, tuned, self._gpu)
         self._journal = Journal(project.store, self._journal_key(planned), tuned.sweep, project.request.fresh)
         self._space = tuned.space_for(self._case["values"], self._selected_space())
-        self._extent = ""
+        self._extent, self._warned = "", False
 
     def _inputs(self) -> list[str]:
         """The project's files on which the variants' verdicts and times depend, as far as a scan can tell."""
@@ -231,6 +231,12 @@ class _Tuning:
         event = SearchProgress(self._step, self._extent, len(entries), failed)
         if leader is not None:
             event = event._replace(best=self._batches.name(leader), best_us=entries[leader].us or 0)
+        elif failed and not self._warned:  # the user may rather mend it than wait
+            point, entry = next(
+                pair for pair in entries.items() if pair[1].us is None and pair[1].fate != "too_large"
+            )
+            self._project.note(f"no variant has passed yet; {self._batches.name(point)}: {entry.message}")
+            self._warned = True
         self._project.emit(event)
 
     def _keep(self, ran: Ran) -> None:
@@ -257,14 +263,17 @@ class _Tuning:
                 failures.setdefault(entry.fate, failure)
             elif entry.is_measured and entry.us < min(improved.values(), default=math.inf):
                 improved[number] = entry.us
+        complete = strategy.covers(entries)
         return Summary(
             combinations=self._space.size,
-            complete=strategy.covers(entries),
+            complete=complete,
             counts=dict(Counter(entry.fate for entry in entries.values())),
             failures=list(failures.values()),
             improved_at=list(improved),
             improved_to_us=list(improved.values()),
-            importance=analysis.importance(strategy.features, self._journal, self._tuned.sweep.names),
+            importance=analysis.importance(
+                strategy.features, self._journal, self._tuned.sweep.names, complete
+            ),
         )
 
     def _report(self, winner: Ran | None, summary: Summary) -> None:

@@ -17,6 +17,8 @@ from ..results.timing import counted_us
 
 _SAVE_SECONDS = 1
 _MESSAGE_LENGTH = 400
+_NO_VERDICT = ("error", "skipped")  # the cause may be this machine, or the reference
+_ALIKE_ERRORS, _ALIKE_FAILURES = 8, 64  # a source may refuse most variants with one `static_assert`
 
 
 class Entry(NamedTuple):
@@ -89,14 +91,19 @@ class Journal:
     def best_us(self) -> float:
         return min((us for _, us in self.measured()), default=math.inf)
 
+    def fails_alike(self) -> bool:
+        """Whether so many have all failed with one message that the fault cannot be in their values."""
+        failures = [entry for entry in self.entries.values() if entry.fate != "too_large"]
+        if not failures or any(entry.us or entry.message != failures[0].message for entry in failures):
+            return False
+        return len(failures) >= (_ALIKE_ERRORS if failures[0].fate in _NO_VERDICT else _ALIKE_FAILURES)
+
     def save(self, only_if_due: bool = False) -> None:
-        """An error or a skip may be this machine's, and if nothing passes the fault may be anywhere."""
+        """If nothing has passed, the fault may be anywhere, and no failure is remembered."""
         if only_if_due and time.monotonic() < self._saved_at + _SAVE_SECONDS:
             return
         passed = math.isfinite(self.best_us)
-        lasting = (
-            pair for pair in self.entries.items() if passed and pair[1].fate not in ("error", "skipped")
-        )
+        lasting = (pair for pair in self.entries.items() if passed and pair[1].fate not in _NO_VERDICT)
         rows = [(self._sweep.choices(point), tuple(entry)) for point, entry in lasting]
         self._store.save(self._name, [*rows, *self._outside])
         self._saved_at = time.monotonic()

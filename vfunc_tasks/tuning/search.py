@@ -110,7 +110,7 @@ class Search:
 
     def _advance(self, gpus: ThreadPoolExecutor, compile: Callable[[Point], None]) -> bool:
         """Give work to whatever is idle. Returns whether there is any to wait for."""
-        if self._out_of_time():
+        if self._out_of_time() or self._journal.fails_alike():
             return bool(self._on_gpu)
         while len(self._on_gpu) < self._lanes:
             if self._may_challenge():
@@ -128,7 +128,9 @@ class Search:
     def _out_of_time(self) -> bool:
         """Some is set aside for the final. However short the budget, one variant is tried."""
         spare = min(max(1, 2 * self._last_contest_seconds), (self._goal.deadline - self._began) / 4)
-        return time.monotonic() > self._goal.deadline - spare and bool(self._journal.entries)
+        return (
+            time.monotonic() > self._goal.deadline - spare and self._goal.starts[0] in self._journal.entries
+        )
 
     def _width(self, most: int) -> int:
         return int(min(most, max(2, self._goal.variants / _FEWEST_ROUNDS)))
@@ -196,15 +198,20 @@ class Search:
         self._observer.progress(next(iter(self._leaders(1)), None))
 
     def _leaders(self, most: int) -> list[Point]:
-        """The fastest by their rough times, as far as they are close to the first."""
-        ranked = sorted(self._journal.measured(), key=lambda pair: pair[1])
-        found: dict[Point, float] = {}
-        for point, us in ranked:
-            if len(found) == most or us > _CLOSE * next(iter(found.values()), us):
+        """The fastest by their rough times, one for each code, as far as they are close to the first."""
+        entries = self._journal.entries.items()
+        ranked = sorted(
+            (e.fate == "pruned", e.us, not e.is_measured, point, e.code) for point, e in entries if e.us
+        )
+        found: dict[object, Point] = {}
+        limit = math.inf
+        for _, us, _, point, code in ranked:
+            if len(found) == most or us > limit:
                 break
             if point in self._goal.space:
-                found[point] = us
-        return list(found)
+                found.setdefault(code or point, point)
+                limit = min(limit, _CLOSE * us)
+        return list(found.values())
 
     def _may_challenge(self) -> bool:
         """A new leader is checked and kept at once, so that an interruption loses little."""

@@ -1,7 +1,7 @@
 """A Gaussian process that predicts how good a variant is from those that were timed.
 
-A variant is a row of features. Two rows differ in a feature by a gap: the square of their difference, up to 1.
-Their correlation is `exp(-sum(weight * gap))`, and the weights are fitted to the data.
+A variant is a row of features. Two rows differ in a feature by a gap: the square of their difference, up
+to 1. Their correlation is `exp(-sum(weight * gap))`, and the weights are fitted to the data.
 """
 
 import math

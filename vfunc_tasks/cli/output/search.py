@@ -25,7 +25,7 @@ def show_search(terminal: Terminal, result: Result) -> None:
     if result["status"] == "passed":
         gain, first = "", search.get("vs_first")
         if first:
-            gain = f": {first['speed']:.2f}x the speed of the first variant, {first['against']}"
+            gain = f": {first['speed']:.2f}x the speed of the first variant"
             gain += ", which is too close to call" if first.get("verdict") == "same" else ""
         terminal.status("Tuned", result_name(result) + gain)
     tried = sum(search["counts"].values())

@@ -16,7 +16,7 @@ def excess(gpu: Gpu, geometry: list[int], used: Resources) -> str:
     if threads > gpu["max_threads"]:
         return f"{threads:,} threads a block, where this GPU allows {gpu['max_threads']:,}"
     if registers * math.ceil(threads / _THREAD_STEP) * _THREAD_STEP > _REGISTERS_PER_BLOCK:
-        return f"{threads:,} threads of {used['registers']} registers, where a block has {_REGISTERS_PER_BLOCK:,}"
+        return f"{threads:,} threads of {used['registers']} registers, where a block has 64K registers"
     if shared > gpu["max_shared_bytes"]:
         return f"{shared:,} bytes of shared memory a block, where this GPU has {gpu['max_shared_bytes']:,}"
     return ""
