@@ -11,5 +11,5 @@ def swiglu(a, b):
 
 
 def swiglu_backward(a, b, grad_y):
-    """The two operations that autograd runs for `a`, and the two that give the gradient of `b`."""
+    """What autograd runs, except that this computes `silu(a)` again, where autograd has kept it."""
     return torch.ops.aten.silu_backward(grad_y * b, a), grad_y * F.silu(a)

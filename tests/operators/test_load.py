@@ -113,6 +113,20 @@ def test_what_cannot_be_loaded_is_refused_by_name(scale, arguments, message):
         Project(scale.root).load(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("k.cu", "#include <torch/extension.h>\nat::Tensor scale(at::Tensor x) { return 2 * x; }"),
+        ("k.py", "from torch.utils.cpp_extension import load_inline"),
+    ],
+)
+def test_a_torch_extension_is_refused_before_it_is_built(scale, file, text):
+    scale.edit("vfunc.toml", "kernels/*.cu", file)
+    scale.write(file, text)
+    with pytest.raises(VfuncError, match="a torch extension, so it cannot be loaded or exported"):
+        Project(scale.root).load("t")
+
+
 BACKWARD = """backward = "back"
 [harnesses.back]
 signature = ["grad_y: in f32[n]", "grad_x: out f32[n]", "n: i32"]

@@ -12,6 +12,7 @@ from ...operators.description import ANY_GPU, CPU, Code, Streams
 from ...plan import scan
 from ...plan.operators import signature_of
 from ...toolchain.modules import NoSuchKernel, find_symbol
+from ..builds import outputs
 from ..builds.steps import Builds
 from ..project.state import ProjectState
 
@@ -80,11 +81,18 @@ def compiled(
     """Adds the artifact's files to `files`."""
     if artifact["kind"] == "module":
         return _modules(builds, artifact, files)
-    if artifact["kind"] == "library":
-        return [_library(builds, target, variant, artifact, files)]
-    raise VfuncError(
-        f"{artifact['name']} is a torch extension, and those cannot be loaded or exported", _NO_TORCH
-    )
+    assert artifact["kind"] == "library"
+    return [_library(builds, target, variant, artifact, files)]
+
+
+def prepare(builds: Builds, artifact: Artifact) -> None:
+    """Before the check: refuse what cannot be shipped, and hash the files that a Python kernel will read."""
+    if artifact["kind"] == "extension":
+        raise VfuncError(
+            f"{artifact['name']} is a torch extension, so it cannot be loaded or exported", _NO_TORCH
+        )
+    if artifact["kind"] == "python" and not outputs.obstacle(builds, artifact):
+        PythonFiles(builds, artifact)
 
 
 class PythonFiles:

@@ -99,8 +99,7 @@ class Shipment:
                 self._depend_on(project, variant["files"])
                 for artifact in variant["artifacts"].values():
                     self.artifacts[name, artifact["name"]] = Shipped(name, variant, artifact["name"])
-                    if artifact["kind"] == "python" and not outputs.obstacle(backend.builds, artifact):
-                        code.PythonFiles(backend.builds, artifact)  # hashes them before they run
+                    code.prepare(backend.builds, artifact)
         reporter, failures = Reporter(project, self.plan, gpu, backend.scope), list[VfuncError]()
 
         def deliver(run: CaseRun, finished: list[tuple[KernelCase, Execution]], last: bool) -> None:
