@@ -12,6 +12,7 @@ import random
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -169,12 +170,26 @@ class Peer:
         return len(tried) if tried & self._good else math.inf
 
 
+def replay(peers: list[str], most: int, seeds: int, path: Path) -> tuple[str, dict[str, float]]:
+    space = Recording(path)
+    runs = {
+        "vfunc": partial(by_vfunc, space, most, 1),
+        f"vfunc, in batches of {BATCH}": partial(by_vfunc, space, most, BATCH),
+        "random": partial(at_random, space),
+    }
+    with threadpool_limits(1):
+        found = {name: median_of(run, seeds) for name, run in runs.items()}
+        print(f"{space.name}: {len(space.good)} of {len(space.points):,} within 5%; {found}", flush=True)
+        return space.name, found | (Peer(space, peers, most, seeds).replay() if peers else {})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="a .json or .json.gz")
     parser.add_argument("--seeds", type=int, default=21, help="runs of each search; default: 21")
     parser.add_argument("--most", type=int, default=500, help="variants that a run may try; default: 500")
     parser.add_argument("--peers", default=",".join(PEERS), help="Kernel Tuner's strategies, or `none`")
+    parser.add_argument("--jobs", type=int, help="files at once; default: one for each core")
     options = parser.parse_args()
     peers, most = [name for name in options.peers.split(",") if name != "none"], options.most
     try:
@@ -183,17 +198,9 @@ def main() -> None:
         print("Kernel Tuner's strategies are left out: pip install kernel_tuner\n")
         peers = []
     columns: dict[str, dict[str, float]] = {}
-    with threadpool_limits(1):
-        for space in map(Recording, options.files):
-            runs = {
-                "vfunc": partial(by_vfunc, space, most, 1),
-                f"vfunc, in batches of {BATCH}": partial(by_vfunc, space, most, BATCH),
-                "random": partial(at_random, space),
-            }
-            found = {name: median_of(run, options.seeds) for name, run in runs.items()}
-            print(f"{space.name}: {len(space.good)} of {len(space.points):,} within 5%; {found}", flush=True)
-            found |= Peer(space, peers, most, options.seeds).replay() if peers else {}
-            columns[f"{space.name} ({len(columns) + 1})" if space.name in columns else space.name] = found
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for name, found in pool.map(partial(replay, peers, most, options.seeds), options.files):
+            columns[f"{name} ({len(columns) + 1})" if name in columns else name] = found
     rows = {name: [found[name] for found in columns.values()] for name in found}
     # A peer that did not get there is given the limit, which flatters it. vfunc is given no such help.
     means = {

@@ -1,5 +1,5 @@
 """Tunes the GEMM of examples/gemm in three ways: by timing every variant, by `vfunc tune`, and by Kernel
-Tuner with CuPy. It needs a GPU. Each part starts with an empty cache, and later parts are judged by the first.
+Tuner with CuPy. It needs a GPU. Each part starts with an empty cache, and the first judges the others.
 """
 
 import argparse

@@ -155,7 +155,17 @@ class _Tuning:
         project, subject, cuda = self._project, self._subject, planned.machine.cuda
         request, files = project.request, {path: each for path, each in self._digests.items() if path != NAME}
         tools = [self._gpu, cuda and cuda["identity"], project.vfunc_digest, Files(project.root).digest(LOCK)]
-        options = [request.run._replace(attached=False, seed=0), request.build]
+        run, build = request.run, request.build
+        options = [
+            run.timeout,
+            run.timer,
+            run.warm,
+            run.args,
+            run.env or {},
+            run.params or {},
+            build.archs,
+            build.flags,
+        ]
         what = [
             subject.target_name,
             self._tuned.name,

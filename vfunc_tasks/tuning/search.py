@@ -121,7 +121,9 @@ class Search:
                 break
         if self._local:
             width = self._width(self._site.processes.jobs)
-            for point in self._propose(min(width, 2 * width - len(self._ready)) - len(self._compiling)):
+            # Until the first time comes, proposals are blind, and their compiles only delay it.
+            ahead = 2 * width if math.isfinite(self._journal.best_us) else width
+            for point in self._propose(min(width, ahead - len(self._ready)) - len(self._compiling)):
                 compile(point)
         return bool(self._on_gpu or self._compiling or self._ready)
 
