@@ -36,7 +36,7 @@ class Call(NamedTuple):
 
 
 def _key_function(description: Description) -> Callable[..., tuple[object, ...]]:
-    """From a call's arguments to all that its preparation depends on. A loop would cost a microsecond more."""
+    """From a call's arguments to all that its preparation depends on. It is generated, as a loop is slow."""
     inputs, facts = with_roles(description, *INPUT_ROLES), []
     for parameter in inputs:
         is_complex = any(
