@@ -4,7 +4,7 @@ import contextlib
 import os
 import queue
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ..client.settings import Remote
 
 _POLL_SECONDS, _TICK_SECONDS = 0.02, 0.04
+LocalPipeline = Callable[[ProjectState, LocalBackend], Planned]
 
 
 class Superseded(Exception):
@@ -48,6 +49,8 @@ class Session:
         # Of the latest request. With `--on a,b` there is a project for each backend.
         self.projects: list[ProjectState] = []
         self.planned: Planned | None = None
+        # What carries out a request on this machine. Shipping puts its own work around the pipeline.
+        self.local_pipeline: LocalPipeline = pipeline.carry_out
         self._runners: dict[str, RunnerPool] = {}  # by `Request.subfolder`
         self._clients: dict[Remote, Client] = {}
 
@@ -173,7 +176,7 @@ class Session:
                 )
                 self.planned = command.carry_out(project, site)
             else:
-                self.planned = pipeline.carry_out(project, LocalBackend(BuildContext(project), runners))
+                self.planned = self.local_pipeline(project, LocalBackend(BuildContext(project), runners))
         finally:
             if request.grading and request.grading.submission:
                 runners.end_submission()

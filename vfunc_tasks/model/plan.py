@@ -120,11 +120,12 @@ class ProgramSpec(TypedDict):
 
 
 class Job(TypedDict, total=False):
-    """What one variant does in one case. If a `requires` rules the case out, it has `skip` and no artifact."""
+    """What one variant does in one case. If a `requires` rules the case out, it has no artifact."""
 
     artifact: str
     values: Values  # of its defines and params
     arguments: Values  # those params that are scalars of the signature
+    compiled_in: list[str]  # the case values that the artifact is built for, if there are any
     program: ProgramSpec
     skip: str
     # For a kernel with `tune = true`.
@@ -236,6 +237,7 @@ class Variant(TypedDict):
     files: list[str]
     launch: LaunchSpec | None  # if vfunc launches it
     conditions: dict[str, Tree]  # its `requires`, by their texts
+    has_setup: bool
     artifacts: dict[str, Artifact]  # several, if a case's values reach the compiler
     jobs: list[Job]
     params: list[str]  # the names of those values that are no defines
@@ -262,6 +264,8 @@ class Target(TypedDict):
     harness: Literal["none", "driver", "declared"]
     baseline: str | None
     reference: str | None  # a variant whose outputs count as right
+    backward: str | None  # the target that computes its gradients
+    formulas: dict[str, Tree]  # of the values that all cases compute in the same way
     timeout: float | None
     gpu_type: str | None
     data: list[str]
@@ -336,6 +340,7 @@ Choice = dict[str, tuple[list[str], list[int]]]
 
 class Plan(TypedDict):
     name: str | None
+    version: str | None
     python: PythonSpec
     deps: dict[str, Dep]
     targets: dict[str, Target]

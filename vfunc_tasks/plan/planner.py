@@ -22,7 +22,7 @@ from ..model.plan import (
     Variant,
 )
 from ..model.step import Step
-from . import arguments, frameworks, harnesses, rubric, sources, sweeps
+from . import arguments, frameworks, harnesses, operators, rubric, sources, sweeps
 from .context import Context, Tree
 from .kinds import module, plan_artifact
 from .kinds.build import Build, Part
@@ -50,8 +50,11 @@ def plan(manifest: Manifest, context: Context, tree: Tree) -> Plan:
     names = [trial.target] if trial else manifest.targets
     planners = {name: _TargetPlanner(name, manifest, context, tree, steps) for name in names}
     targets = {name: planner.plan() for name, planner in planners.items()}
+    for name in () if trial else targets:
+        operators.check_backward(name, targets)
     result: Plan = {
         "name": manifest.project.name,
+        "version": manifest.project.version,
         "python": {"interpreter": manifest.python.interpreter, "packages": manifest.python.packages},
         "deps": {name: _dep(table, name in declared) for name, table in manifest.deps.items()},
         "targets": targets,
@@ -209,6 +212,8 @@ class _TargetPlanner:
             "harness": "declared" if self.declared else "driver" if self.driver else "none",
             "baseline": _only_variant(self.baseline, variants, (*self.place, "baseline")),
             "reference": _only_variant(self.reference, variants, reference_place),
+            "backward": table.backward,
+            "formulas": operators.formulas(table),
             "timeout": table.timeout,
             "gpu_type": table.gpu_type,
             "data": list(harnesses.data(table, self.place, {}, self.tree).values()) if self.declared else [],
@@ -297,6 +302,7 @@ class _TargetPlanner:
         """One that stands for the whole space, and those that the command or the manifest names."""
         tuning, tuned = self.context.tuning, kernel.tuned
         defaults = sorted(tuned.default(case["values"]) for case in self.cases if tuning.every_winner)
+        defaults += tuned.named(tuning.selectors) if tuning.every_winner else ()
         points = list(dict.fromkeys([*defaults, *(tuned.wanted() if listed else ())]))
         variants = self._at_points(kernel, points, listed)
         for point, variant in zip(points, variants, strict=True) if tuning.every_winner else ():
@@ -349,6 +355,7 @@ class _TargetPlanner:
             "files": kernel.found.files,
             "launch": kernel.launch,
             "conditions": {str(each): expression(each) for each in kernel.found.table.requires},
+            "has_setup": bool(kernel.found.table.setup),
             "params": kernel.params,
             "artifacts": {},
             "jobs": [],
@@ -385,10 +392,14 @@ class _TargetPlanner:
         # A variant is built once for each set of case values that reaches the compiler.
         used |= part.settings.names_in_flags() - values.keys()
         compiled_in = {key: value for key, value in case["values"].items() if key in used}
+        if compiled_in:
+            job["compiled_in"] = list(compiled_in)
         name = job["artifact"] = sweeps.titled(kernel.name, {**kernel.sweep.texts(point), **compiled_in})
         if name not in variant["artifacts"]:
             defines = {key: setting for key, setting in chosen.items() if key not in params}
             part = part._replace(values=values, settings=part.settings.for_variant(defines, known))
+            if part.compiler == "nvrtc":  # again, now that its flags are filled in
+                module.require_fit_for_nvrtc(part, True, False, (*found.place, "compiler"))
             driver = self._driver_for(chosen, case, known)
             variant["artifacts"][name] = plan_artifact(self.new_build(name, part, driver, entry))
         return job
