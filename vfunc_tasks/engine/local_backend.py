@@ -235,7 +235,7 @@ class LocalBackend:
         if "observed_at" in outcome:
             _add_resources(outcome, outputs.resources(self.builds, kernel.built))
             outcome["code"] = self.identity(run, kernel)
-            if "path" in kernel.built:
+            if "path" in kernel.built and not self._request.selection.trial:
                 outcome["path"] = kernel.built["path"]
         return outcome
 

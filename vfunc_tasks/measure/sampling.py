@@ -65,9 +65,9 @@ def rough_us(times: Samples) -> float | None:
 
 def hopeless_us(times: Samples, best_us: float) -> float | None:
     """The kernel's rough time, if even its quickest launch shows that it cannot beat `best_us`."""
-    if times.gpu_us:
-        return median(times.gpu_us) if min(times.gpu_us) > HOPELESS * best_us + PLACEMENT_US else None
-    quickest = min(times.warm_up_us, default=0)
+    if len(times.gpu_us) > 1 and min(times.gpu_us) > HOPELESS * best_us + PLACEMENT_US:
+        return median(times.gpu_us)
+    quickest = min([*times.gpu_us, *times.warm_up_us], default=0)
     return quickest if quickest > HOPELESS_WHILE_COLD * best_us + PLACEMENT_US else None
 
 
