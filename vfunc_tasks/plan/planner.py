@@ -290,7 +290,8 @@ class _TargetPlanner:
         variants = self._at_points(kernel, points, listed)
         for point, variant in zip(points, variants, strict=True) if tuning.every_winner else ():
             variant |= {"won": tuned.wins_of(point), "default": point in defaults}
-        companions = [point for point in tuned.named([self.baseline, self.reference]) if point not in points]
+        named = tuned.named([None if tuning.trial else self.baseline, self.reference])
+        companions = [point for point in named if point not in points]
         variants += self._at_points(kernel, companions, listed=False)
         if tuning.trial and kernel.name != self.reference:
             return variants
