@@ -237,7 +237,7 @@ class LocalBackend:
         if "observed_at" in outcome:
             _add_resources(outcome, outputs.resources(self.builds, kernel.built))
             outcome["code"] = self.identity(run, kernel)
-            if "path" in kernel.built:
+            if "path" in kernel.built and not self._request.selection.trial:
                 outcome["path"] = kernel.built["path"]
         if "counters" in outcome:
             from .run.counters import add_source_and_occupancy
