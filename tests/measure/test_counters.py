@@ -202,8 +202,9 @@ def test_the_counters_agree_with_an_h100s(tmp_path, shared_cache):
 def test_a_gpus_report_gives_the_same_rows():
     [launch] = profiles.read_ncu(str(ROOT / "tests/recordings/tiled.ncu-rep"))
     found = figures(launch)
-    assert found[11, "global_load"] == (524288, 2097152, 2097152)
-    assert found[15, "shared_load"][1:] == (12582912, 12582912)
+    warps, tiles = 1024 * 1024 // 32, 1024 // 16  # a product of 1024³ in tiles of 16
+    assert found[11, "global_load"] == (warps * tiles, 4 * warps * tiles, 4 * warps * tiles)
+    assert found[11, "shared_store"] == (warps * tiles,) * 3
 
 
 CALCULATOR = """

@@ -51,9 +51,7 @@ def debug(lab, on):
 
 def test_it_stops_in_the_chosen_thread_which_can_be_stepped_past_a_barrier(lab, debug):
     lab.write("k.cu", SQUARES)
-    commands = (
-        "p blockIdx.x; p threadIdx.x; next; next; next; p slot; p n; p tile; p threadIdx.x; p gridDim.x"
-    )
+    commands = "p blockIdx.x; p threadIdx.x; until 6; p slot; p n; p tile; p threadIdx.x; p gridDim.x"
     _, values = debug(commands, "k.cu", "--block", "1", "--thread", "3")
     assert values[:4] == ["1", "3", "11", "20"] and values[5:] == ["3", "3"]
     assert "{64, 81, 100, 121, 144, 169, 196, 225}" in values[4]
@@ -78,7 +76,7 @@ def test_it_works_under_a_declared_harness_on_one_kernel(lab, debug):
 @pytest.mark.parametrize("on", ["cpu"])
 def test_it_stops_at_a_missed_barrier_and_a_failed_call_and_names_a_thread_that_is_not_there(lab, debug):
     lab.write("vfunc.toml", PROGRAM)
-    source = SQUARES.replace("__syncthreads", "if (slot != 2) __syncthreads")
+    source = SQUARES.replace("__syncthreads", "if (slot != 2) __syncthreads").replace("7 - ", "")
     lab.write("k.cu", source.replace("  square<<<", "  cudaMemset(&out, 0, 4);\n  square<<<"))
     said, values = debug("p argc; continue; p slot; frame")
     assert values == ["1", "0"] and re.search(r"\n5\s+if \(slot != 2\)", said)

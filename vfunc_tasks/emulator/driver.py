@@ -21,16 +21,24 @@ NEEDS_GPU = 77
 # nvcc optimizes device code whatever -O says. The -fno flags stop the host compiler from breaking code
 # that works on a GPU. The alignment check calls the runtime, because a misaligned access faults on a GPU.
 # Protected visibility keeps a user's global from being displaced by the C library's of the same name.
+# With DWARF 5, some versions of addr2line fail, and others name the wrong file.
 _CODE_FLAGS = (
-    *("-O2", "-g1", "-fPIC", "-pthread", "-fvisibility-inlines-hidden", "-fvisibility=protected"),
+    *(
+        "-O2",
+        "-gdwarf-4",
+        "-g1",
+        "-fPIC",
+        "-pthread",
+        "-fvisibility-inlines-hidden",
+        "-fvisibility=protected",
+    ),
     *("-fno-strict-aliasing", "-fno-math-errno", "-fno-optimize-sibling-calls"),
     *("-fsanitize=alignment", "-Wno-attributes", "-Wno-narrowing", "-fdiagnostics-color=never"),
 )
 # Each library in a process has its own runtime, so their symbols must not be made unique across the process.
 _GCC_FLAGS = ("-fno-gnu-unique", "-fno-aggressive-loop-optimizations", "-fmax-errors=10", "-Wno-volatile")
-# DWARF 4 is what every addr2line can read.
 _CLANG_FLAGS = (
-    *("-gdwarf-4", "-Wno-pass-failed", "-Wno-deprecated-volatile", "-Wno-gnu-line-marker"),
+    *("-Wno-pass-failed", "-Wno-deprecated-volatile", "-Wno-gnu-line-marker"),
     *("-Wno-unknown-warning-option", "-fno-caret-diagnostics"),
 )
 # ThreadSanitizer's instrumentation calls a hook before each access, and the runtime defines those hooks.

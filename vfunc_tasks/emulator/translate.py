@@ -98,12 +98,16 @@ def _kernel(tokens: list[Token], kernel: Function, purpose: Purpose) -> None:
     for index in level(tokens, kernel.start, kernel.body):
         if tokens[index].word == "__launch_bounds__" and tokens[index + 1].word == "(":
             bound = f"::vfemu::first_of({one_line(tokens[index + 2 : tokens[index + 1].partner])})"
-    names = _pointers(tokens, kernel)
-    captures = "".join(f", {name} = ::vfemu::seen_from_device({name}, {quote(name)})" for name in names)
+    names, prefix, start = _pointers(tokens, kernel), "", ""
+    if purpose == "debug":  # a debugger would step to the kernel's first line at each use of a capture
+        prefix, start = "vfemu_", "".join(f"auto {name} = vfemu_{name}; " for name in names)
+        start += "if (::vfemu::is_debugged_thread()) ::vfemu_thread_starts();"
+    captures = "".join(
+        f", {prefix}{name} = ::vfemu::seen_from_device({name}, {quote(name)})" for name in names
+    )
     # The compiler instruments the copy of a struct that is passed to a function only once that is inlined.
     head = f"[={captures}]() mutable {'__attribute__((flatten))' if purpose == 'count' else ''} -> void"
-    stop = "if (::vfemu::is_debugged_thread()) ::vfemu_thread_starts();" if purpose == "debug" else ""
-    tokens[kernel.body].text = f"{{ ::vfemu::launch(__func__, {bound}, {head} {{{stop}"
+    tokens[kernel.body].text = f"{{ ::vfemu::launch(__func__, {bound}, {head} {{{start}"
     tokens[kernel.end].text = "::vfemu::reached_end(); }); }"
 
 

@@ -85,13 +85,13 @@ __global__ void largest(float* out) {
   if (threadIdx.x % 32 == 0) out[threadIdx.x / 32] = v;
 }
 SCENARIO(bad_absent_lane) { largest<<<1, 48>>>(zeros<float>(2)); }
-__global__ void total_of_16(float* out) {
-  float v = 1;
+__global__ void total_of_16(int* out) {
+  int v = 1;
   for (int offset = 8; offset; offset /= 2) v += __shfl_down_sync(~0u, v, offset);
   if (threadIdx.x == 0) *out = v;
 }
 SCENARIO(absent_lane_unused) {
-  float* out = zeros<float>(1);
+  int* out = zeros<int>(1);
   total_of_16<<<1, 16>>>(out);
   CHECK(fetch(out) == 16);
 }

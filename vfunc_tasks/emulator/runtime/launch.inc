@@ -132,6 +132,7 @@ void run_workers(Launch& launch) {
   count = reserve_arenas(std::max(needed, std::min<uint64_t>(count, most)));
   if (count < needed)
     return launch.refuse(cudaErrorLaunchOutOfResources, "there is no address space left for its stacks");
+  launch.workers = count;
   DeviceAccess access;
   for (const Allocation& allocation : the<Heap>().allocations) access.open(&allocation);
   for (auto& [address, variable] : the<Variables>().all) access.open(&variable);

@@ -98,9 +98,12 @@ bool report_finding(const char* kind, const std::string& message, const Place& p
 void report_findings(const char* kernel, const std::vector<Finding>& findings) {
   // If there is a race, skip uninitialized reads: the race probably caused them.
   bool has_race = std::any_of(findings.begin(), findings.end(), [](auto& f) { return f.other_code != 0; });
+  // Likewise, an overflow beside another mistake probably comes from the poison that this one read.
+  auto is_overflow = [](const Finding& f) { return !strcmp(f.kind, "overflow"); };
+  bool only_overflows = std::all_of(findings.begin(), findings.end(), is_overflow);
   std::set<std::string> seen;  // an unrolled loop has many instructions for one mistake
   for (const Finding& f : findings) {
-    if (has_race && !strcmp(f.kind, "uninitialized")) continue;
+    if ((has_race && !strcmp(f.kind, "uninitialized")) || (is_overflow(f) && !only_overflows)) continue;
     Place place = place_of_finding(f);
     std::string here = spell(place), other = other_place_of(f);
     std::string key = f.kind + (f.topic ? f.topic : f.message.substr(0, f.message.find(' ')));

@@ -227,7 +227,7 @@ void run_block(Worker& w) {
     if (!w.spinning.empty()) {
       w.ready.insert(w.ready.begin(), w.spinning.rbegin(), w.spinning.rend());
       w.spinning.clear();
-      if (w.launch.takes_turns && ++rounds % ROUNDS_PER_TURN == 0) {  // they may be waiting for another block
+      if (w.launch.takes_turns && w.launch.workers > 1 && ++rounds % ROUNDS_PER_TURN == 0) {  // they may be waiting for another block
         end_turn(w);
         usleep(20);  // a mutex is not fair
         take_turn(w);

@@ -34,6 +34,7 @@ struct Launch {
   Order order;
   size_t shared_limit;
   bool has_host_pointer;
+  size_t workers = 0;
   bool takes_turns = sanitizing, has_one_worker = false;
 
   std::atomic<uint64_t> next_block{0};

@@ -5,6 +5,7 @@ import traceback
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -59,7 +60,8 @@ def install() -> None:
 
     def launch_or_skip(self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return launch(self, *args, **kwargs)
+            with np.errstate(all="ignore"):  # a GPU does not warn of an overflow or a NaN
+                return launch(self, *args, **kwargs)
         except Exception as error:
             cause: BaseException = error
             while cause.__cause__:

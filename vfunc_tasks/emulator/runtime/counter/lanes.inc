@@ -131,6 +131,7 @@ void note_wait(Worker& w) {
 
 bool catch_up(Worker& w) {
   if (!recorder || !recorder->is_counted) return false;
+  recorder->steps += w.fibers.size();  // or a thread that spins would take very long to use up its steps
   for (unsigned warp = 0; warp < w.warps.size(); ++warp) regroup(w, warp);
   w.ready.assign(recorder->paused.rbegin(), recorder->paused.rend());
   recorder->paused.clear();
