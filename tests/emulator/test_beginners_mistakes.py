@@ -36,7 +36,8 @@ def test_a_right_program_that_looks_alike_passes(emulator, scenario):
 
 
 def test_a_failed_copy_leaves_the_device_usable_as_on_a_gpu(emulator):
-    assert emulator.run("beginners", "bad_size", "--sanitize").stdout == "seen\ncudaErrorInvalidValue\n"
+    run = emulator.run("beginners", "bad_size", "--sanitize")
+    assert (run.code, run.stdout) == (0, "seen\n")
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ int host[64];
 SCENARIO(bad_direction) { cudaMemcpy(host, zeros<int>(8), 32, cudaMemcpyHostToDevice); }  // bad_direction
 SCENARIO(bad_size) {
   if (cudaMemcpy(zeros<int>(8), host, 64, cudaMemcpyHostToDevice)) puts("seen");  // bad_size
+  exit(cudaDeviceSynchronize());
 }
 SCENARIO(bad_short_copy) {
   int* data = unwritten(8);

@@ -16,7 +16,7 @@ template <class Float> bool is_undefined(uintptr_t address, const Worker& w) {
   memcpy(&stored, reinterpret_cast<void*>(address), sizeof stored);
   memcpy(&one, &bits, sizeof one);
   Float times = stored / one;
-  return w.absent.is_float && times >= 1 && times <= 1024 && std::abs(times - int(times + 0.5f)) < 1e-4f;
+  return w.absent->is_float && times >= 1 && times <= 1024 && std::abs(times - int(times + 0.5f)) < 1e-4f;
 }
 
 // A write is checked before it happens, so its value is looked at afterwards.
@@ -25,7 +25,7 @@ __attribute__((cold)) void judge_last_store(Worker& w) {
   bool used = size == 8 && is_undefined<double>(address, w);
   for (size_t at = 0; at + 4 <= size; at += 4) used |= is_undefined<float>(address + at, w);
   if (!used || !is_first_report(w, code, 1)) return;
-  Finding finding = w.absent.finding;
+  Finding finding = w.absent->finding;
   finding.message += ", and " + spell(place_of({code})) + " stores that undefined value";
   add_finding(finding);
 }
@@ -34,7 +34,7 @@ __attribute__((cold)) void judge_last_store(Worker& w) {
 
 u64 from_absent_lane(unsigned source, bool is_float, Site site) {
   Worker& w = *worker;
-  if (sanitizing && w.absent.finding.site.line != site.line) {
+  if (sanitizing && (!w.absent || w.absent->finding.site.line != site.line)) {
     bool exists = w.current->rank / 32 * 32 + source < w.fibers.size();
     std::string what = format("from lane %u, which %s", source,
                               exists ? "has exited or is not in the mask" : "does not exist in its warp");

@@ -51,10 +51,7 @@ cudaDeviceProp properties() {
 }  // namespace
 
 cudaError_t cudaPeekAtLastError() {
-  if (sanitizing && last_error && !sticky_error && !worker) {
-    std::lock_guard lock(api_mutex);
-    the<Ignored>().calls.clear();
-  }
+  if (sanitizing && last_error && !sticky_error && !worker) note_error_fetched();
   return sticky_error ? sticky_error.load() : last_error;
 }
 cudaError_t cudaGetLastError() {

@@ -7,24 +7,38 @@ __attribute__((cold)) void report_call(const char* kind, const std::string& mess
   if (the<std::set<std::string>>().insert(spell(place)).second) report_host_mistake(kind, message, place);
 }
 
-// Arguments that no right program passes. They are reported even if the program looks at the result.
-__attribute__((cold)) cudaError_t refuse_call(const char* call, const std::string& why) {
-  if (sanitizing) report_call("failed-call", format("%s failed: %s", call, why.c_str()), place_of(own_frames()));
-  return cudaErrorInvalidValue;
-}
-
-// Other failures are mistakes only if the program never learns of them, not even from cudaGetLastError.
-struct Ignored {
-  std::vector<std::pair<cudaError_t, Dropped>> calls;
+// Failed calls. A program that fetches the error with cudaGetLastError has handled them, or tests them.
+struct Failures {
+  struct Call { std::string message; Place place; };
+  std::vector<Call> unfetched;
+  bool has_new_refusal = false;
 };
 
-void report_ignored() {
+void report_failures() {
   std::lock_guard lock(api_mutex);
-  for (auto& [error, dropped] : std::exchange(the<Ignored>().calls, {}))
-    report_call("failed-call",
-                format("%s failed with %s (%s), and the program ignores that", dropped.call,
-                       cudaGetErrorName(error), cudaGetErrorString(error)),
-                {dropped.site.file, dropped.site.line});
+  for (auto& call : std::exchange(the<Failures>().unfetched, {})) report_call("failed-call", call.message, call.place);
+}
+
+void add_failure(const Failures::Call& call) {
+  [[maybe_unused]] static int at_exit = atexit(report_failures);
+  if (the<Failures>().unfetched.size() < MAX_FINDINGS) the<Failures>().unfetched.push_back(call);
+}
+
+void note_error_fetched() {
+  std::lock_guard lock(api_mutex);
+  the<Failures>().has_new_refusal = false;
+  for (auto& call : std::exchange(the<Failures>().unfetched, {}))
+    report_note(format("it fetches an error from %s, where %s", spell(call.place).c_str(), call.message.c_str()));
+}
+
+// For arguments that are wrong on any GPU. Unlike other failures, these count even if the result is not dropped.
+__attribute__((cold)) cudaError_t refuse_call(const char* call, const std::string& why) {
+  if (!sanitizing) return cudaErrorInvalidValue;
+  add_failure({format("%s failed: %s", call, why.c_str()), place_of(own_frames())});
+  // In a library it is the harness that fetches errors. A debugger must stop while the call is on the stack.
+  if (*segment_of(Access::origin()).module || debugging()) report_failures();
+  the<Failures>().has_new_refusal = true;
+  return cudaErrorInvalidValue;
 }
 
 // Host memory that a copy filled partly with unwritten bytes. That is harmless until the program reads those.
@@ -115,10 +129,10 @@ void note_copy(char* to, const char* from, size_t bytes, size_t& unwritten) {
 
 void note_dropped(cudaError_t error, const Dropped& dropped) {
   std::lock_guard lock(api_mutex);
-  [[maybe_unused]] static int at_exit = atexit(report_ignored);
-  auto& calls = the<Ignored>().calls;
-  if (!sticky_error && !strstr(dropped.call, "LastError") && calls.size() < MAX_FINDINGS)
-    calls.push_back({error, dropped});
+  if (sticky_error || strstr(dropped.call, "LastError")) return;
+  if (std::exchange(the<Failures>().has_new_refusal, false) && error == cudaErrorInvalidValue) return report_failures();
+  add_failure({format("%s failed with %s (%s), and its result is dropped", dropped.call, cudaGetErrorName(error), cudaGetErrorString(error)),
+               {dropped.site.file, dropped.site.line}});
 }
 
 }  // namespace vfemu

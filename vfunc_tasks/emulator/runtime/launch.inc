@@ -164,7 +164,7 @@ cudaError_t conclude(Launch& launch, const char* name) {
     for (const std::string& note : launch.notes) report_note(note);
     return cudaSuccess;
   }
-  report_ignored();  // it may be the cause
+  report_failures();  // it may be the cause
   std::stable_sort(launch.findings.begin(), launch.findings.end(),
                    [](auto& a, auto& b) { return a.rank < b.rank; });
   report_findings(name, launch.findings);

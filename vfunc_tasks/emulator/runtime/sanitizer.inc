@@ -55,7 +55,7 @@ inline void check_contents(Worker& w, Use use, const Allocation& allocation, uin
       report_unwritten(w, address, code);
     if (stores(use)) allocation.written.set(offset, size);
   }
-  if (stores(use) && w.absent.finding.site.line && w.launch.order != Order::shuffled) {
+  if (stores(use) && w.absent && w.launch.order != Order::shuffled) {
     if (w.last_store.size) judge_last_store(w);
     w.last_store = {address, size, code};
   }
@@ -124,7 +124,7 @@ struct Arithmetic {
 // The emulator's own functions, such as atomicAdd, wrap around as a GPU's do.
 __attribute__((cold)) void report_overflow(const Arithmetic& at, const uintptr_t* left, char sign,
                                            uintptr_t right, uintptr_t code) {
-  if (worker && worker->absent.finding.site.line) return;  // lanes may compute with undefined values, and drop them
+  if (worker && worker->absent) return;  // lanes may compute with undefined values, and drop them
   if (!worker || !Place{at.file, int(at.line)}.is_users() || !is_first_report(*worker, code, 0)) return;
   std::string sum = format("%s%c %s", left ? (at.spell(*left) + " ").c_str() : "", sign, at.spell(right).c_str());
   add_finding(*worker->current, "overflow", cudaErrorLaunchFailure,

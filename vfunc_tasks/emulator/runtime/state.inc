@@ -150,7 +150,8 @@ struct Worker {
   uint32_t first_thread = 0;  // the rank in the grid of this block's first thread
   Time started = 0, synchronized = 0, fenced = 0;
   std::vector<Suspect> suspects;
-  struct { Finding finding{}; bool is_float; } absent{};  // the latest shuffle from an absent lane
+  struct Absent { Finding finding; bool is_float; };
+  std::optional<Absent> absent;  // the latest shuffle from a lane that did not take part
   struct { uintptr_t address; size_t size; uintptr_t code; } last_store{};  // since then, to global memory
   const Finding* to_show = nullptr;  // a waiting thread is resumed only to stop the debugger at this
   struct { int number; uintptr_t address, code; } signal{};
