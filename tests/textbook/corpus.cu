@@ -1,4 +1,4 @@
-// The kernels of `tests/corpus`, on ragged sizes. The emulator's rules for counting were not derived from these.
+// The kernels of `tests/corpus`, on ragged sizes. The rules for counting were not derived from these.
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
 #include <cuda_bf16.h>

@@ -221,7 +221,9 @@ SCENARIO(printing) { greet<<<2, 3>>>(); }
 SCENARIO(memory_api) {
   int host[4] = {1, 2, 3, 4}, *device, *pinned, *unified;
   cudaMalloc(&device, 8);
+#ifndef VFEMU_FOR_SANITIZE  // which reports a copy of memory that nothing wrote
   CHECK(fetch(device) == POISON);
+#endif
   CHECK(cudaMemcpy(device, host, 12, cudaMemcpyHostToDevice) == cudaErrorInvalidValue);
   CHECK(cudaMemcpy(host, device, 8, cudaMemcpyHostToDevice) == cudaErrorInvalidValue);
   CHECK(cudaPeekAtLastError() == cudaErrorInvalidValue && cudaGetLastError() && !cudaGetLastError());

@@ -41,8 +41,9 @@ u64 from_absent_lane(unsigned source, bool is_float, Site site) {
     w.absent = {finding_in(*w.current, "shuffle", cudaErrorLaunchFailure, "this shuffles " + what, 0, site),
                 is_float};
     if (w.launch.absent_lines.insert(site.line).second)
-      w.launch.notes.push_back(format("it shuffles at %s:%d %s; that value is undefined, and must not be used",
-                                      site.file, site.line, what.c_str()));
+      w.launch.notes.push_back(
+          format("it shuffles at %s:%d %s; that value is undefined, and must not be used", site.file,
+                 site.line, what.c_str()));
   }
   return undefined_value(w.launch.order);
 }

@@ -17,7 +17,8 @@ cudaError_t release(void* pointer, Space one, Space other) {
     if (!pointer) return cudaSuccess;
     Allocation* found = the<Heap>().find(pointer);
     if (!found || found->start != uintptr_t(pointer) || (found->space != one && found->space != other))
-      return refuse_call(one == Space::pinned ? "cudaFreeHost" : "cudaFree", why_not_freeable(pointer, found));
+      return refuse_call(one == Space::pinned ? "cudaFreeHost" : "cudaFree",
+                         why_not_freeable(pointer, found));
     the<Heap>().release(*found);
     return cudaSuccess;
   });
@@ -47,9 +48,12 @@ __attribute__((cold)) cudaError_t refuse_copy(const void* to, const void* from, 
                                               const std::string& why) {
   static const char* const names[] = {"HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice"};
   int real = 2 * !!the<Heap>().find(from) + !!the<Heap>().find(to);
-  if (!to || !from || !real || kind == cudaMemcpyDefault || !(kind & ~real)) return refuse_call("cudaMemcpy", why);
-  return refuse_call("cudaMemcpy", format("the direction is wrong: it says cudaMemcpy%s, and its pointers need "
-                                          "cudaMemcpy%s (the destination comes first)", names[kind], names[real]));
+  if (!to || !from || !real || kind == cudaMemcpyDefault || !(kind & ~real))
+    return refuse_call("cudaMemcpy", why);
+  return refuse_call("cudaMemcpy",
+                     format("the direction is wrong: it says cudaMemcpy%s, and its pointers need "
+                            "cudaMemcpy%s (the destination comes first)",
+                            names[kind], names[real]));
 }
 
 cudaError_t on_stream(cudaStream_t stream) {
@@ -146,7 +150,8 @@ cudaError_t cudaMemset2D(void* to, size_t pitch, int byte, size_t width, size_t 
     DeviceAccess access;
     size_t bytes = pitch * (height - 1) + width;
     if (width > pitch) return cudaErrorInvalidValue;
-    if (!reach(access, to, bytes, true)) return refuse_call("cudaMemset", why_unreachable("destination", to, bytes));
+    if (!reach(access, to, bytes, true))
+      return refuse_call("cudaMemset", why_unreachable("destination", to, bytes));
     const Allocation* target = the<Heap>().find(to);
     for (size_t row = 0; row < height; ++row) {
       memset(static_cast<char*>(to) + row * pitch, byte, width);

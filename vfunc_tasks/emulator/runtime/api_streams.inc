@@ -71,8 +71,9 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
         return cudaErrorInvalidResourceHandle;
     static bool is_noted;
     if (!std::exchange(is_noted, true))
-      report_note("it reads the time between events: under emulation that is this CPU's time, and says nothing "
-                  "about a GPU");
+      report_note(
+          "it reads the time between events: under emulation that is this CPU's time, and says nothing "
+          "about a GPU");
     return answer(milliseconds, (end->recorded_at - start->recorded_at) / 1e6f);
   });
 }

@@ -18,19 +18,22 @@ struct Debugging {
   std::set<uintptr_t> codes;    // and the instructions
 
   bool is_chosen(uint3 of_block, uint3 of_thread) const {
-    return has_choice && !memcmp(&of_block, &block, sizeof block) && !memcmp(&of_thread, &thread, sizeof thread);
+    return has_choice && !memcmp(&of_block, &block, sizeof block) &&
+           !memcmp(&of_thread, &thread, sizeof thread);
   }
 };
 
 bool debugging() { return the<Debugging>().setting; }
 
-// Stops once at each place, if the user's code is on this stack. `where` names the thread, if it is a kernel's.
+// Stops once at each place, if the user's code is on this stack. `where` names the thread, if it is a
+// kernel's.
 __attribute__((cold, noinline)) void stop_at_finding(const char* kind, const std::string& message,
                                                      const Place& place, const std::string& where) {
   vfemu_user_frame = 0;  // `own_frames` stands in for `vfemu_found`: this function calls both
   if (!place_of(own_frames(), &vfemu_user_frame).line) return;
   if (!the<Debugging>().shown.insert(kind + spell(place)).second) return;
-  fprintf(stderr, "\nStopped at a finding%s:\n%s: %s\n", where.c_str(), spell(place).c_str(), message.c_str());
+  fprintf(stderr, "\nStopped at a finding%s:\n%s: %s\n", where.c_str(), spell(place).c_str(),
+          message.c_str());
   vfemu_found();
   asm volatile("");  // so that the call is no jump, which would take this frame away
 }

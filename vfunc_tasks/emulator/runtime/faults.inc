@@ -57,7 +57,8 @@ void watch_host_faults() {
 
 std::string describe_fault(const Worker& w, uintptr_t address) {
   if (const Allocation* allocation = the<Heap>().find(address))
-    return out_of_bounds(address, 1, *allocation, w.launch.pointers) + "access " + describe(address, *allocation);
+    return out_of_bounds(address, 1, *allocation, w.launch.pointers) + "access " +
+           describe(address, *allocation);
   if (address - reinterpret_cast<uintptr_t>(w.arena.pages) < GAP) return "the thread's stack overflowed";
   if (w.launch.has_host_pointer) return "illegal access; an argument of this kernel points to host memory";
   return address ? format("illegal access at address %#zx", address)

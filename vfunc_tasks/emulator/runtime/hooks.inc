@@ -38,8 +38,12 @@ extern "C" {
 void __tsan_init() { vfemu::sanitizing = !vfemu::CAN_COUNT; }
 
 VFEMU_HOOKS(read) VFEMU_HOOKS(write) VFEMU_HOOKS(volatile_read) VFEMU_HOOKS(volatile_write)
-void __tsan_read_range(void* address, size_t size) { vfemu::check_copy(nullptr, address, size, VFEMU_CALLER); }
-void __tsan_write_range(void* address, size_t size) { vfemu::check_copy(address, nullptr, size, VFEMU_CALLER); }
+void __tsan_read_range(void* address, size_t size) {
+  vfemu::check_copy(nullptr, address, size, VFEMU_CALLER);
+}
+void __tsan_write_range(void* address, size_t size) {
+  vfemu::check_copy(address, nullptr, size, VFEMU_CALLER);
+}
 void __tsan_vptr_read(void* address) { VFEMU_CHECK(read, address, sizeof address); }
 void __tsan_vptr_update(void* address, void* table) {
   VFEMU_CHECK(write, address, sizeof address);

@@ -16,7 +16,8 @@ struct Failures {
 
 void report_failures() {
   std::lock_guard lock(api_mutex);
-  for (auto& call : std::exchange(the<Failures>().unfetched, {})) report_call("failed-call", call.message, call.place);
+  for (auto& call : std::exchange(the<Failures>().unfetched, {}))
+    report_call("failed-call", call.message, call.place);
 }
 
 void add_failure(const Failures::Call& call) {
@@ -28,10 +29,11 @@ void note_error_fetched() {
   std::lock_guard lock(api_mutex);
   the<Failures>().has_new_refusal = false;
   for (auto& call : std::exchange(the<Failures>().unfetched, {}))
-    report_note(format("it fetches an error from %s, where %s", spell(call.place).c_str(), call.message.c_str()));
+    report_note(
+        format("it fetches an error from %s, where %s", spell(call.place).c_str(), call.message.c_str()));
 }
 
-// For arguments that are wrong on any GPU. Unlike other failures, these count even if the result is not dropped.
+// For arguments that are wrong on any GPU. Unlike other failures, these count even if the result is used.
 __attribute__((cold)) cudaError_t refuse_call(const char* call, const std::string& why) {
   if (!sanitizing) return cudaErrorInvalidValue;
   add_failure({format("%s failed: %s", call, why.c_str()), place_of(own_frames())});
@@ -86,7 +88,9 @@ bool is_virtual_table(uintptr_t word) {
   struct Other { virtual ~Other() = default; };
   struct Derived : Plain {};
   struct Multiple : Plain, Other {};
-  auto read = [](uintptr_t at) { return at % 8 || !segment_of(at).module ? 0 : *reinterpret_cast<uintptr_t*>(at); };
+  auto read = [](uintptr_t at) {
+    return at % 8 || !segment_of(at).module ? 0 : *reinterpret_cast<uintptr_t*>(at);
+  };
   uintptr_t kind = read(read(word - sizeof word));
   for (const std::type_info* info : {&typeid(Plain), &typeid(Derived), &typeid(Multiple)})
     if (kind == read(reinterpret_cast<uintptr_t>(info))) return true;
@@ -130,8 +134,10 @@ void note_copy(char* to, const char* from, size_t bytes, size_t& unwritten) {
 void note_dropped(cudaError_t error, const Dropped& dropped) {
   std::lock_guard lock(api_mutex);
   if (sticky_error || strstr(dropped.call, "LastError")) return;
-  if (std::exchange(the<Failures>().has_new_refusal, false) && error == cudaErrorInvalidValue) return report_failures();
-  add_failure({format("%s failed with %s (%s), and its result is dropped", dropped.call, cudaGetErrorName(error), cudaGetErrorString(error)),
+  if (std::exchange(the<Failures>().has_new_refusal, false) && error == cudaErrorInvalidValue)
+    return report_failures();
+  add_failure({format("%s failed with %s (%s), and its result is dropped", dropped.call,
+                      cudaGetErrorName(error), cudaGetErrorString(error)),
                {dropped.site.file, dropped.site.line}});
 }
 

@@ -182,8 +182,8 @@ template <class Array> std::string out_of_bounds(uintptr_t address, const Array&
     indexes = format("[%ld]", rest) + indexes, sizes = format(" by %ld", extent) + sizes;
     index = (index - rest) / extent, count /= extent;
   }
-  return format("%s[%ld]%s is out of bounds, as `%s` has %ld%s element%s: ", array.name, index, indexes.c_str(),
-                array.name, count, sizes.c_str(), count == 1 && sizes.empty() ? "" : "s");
+  return format("%s[%ld]%s is out of bounds, as `%s` has %ld%s element%s: ", array.name, index,
+                indexes.c_str(), array.name, count, sizes.c_str(), count == 1 && sizes.empty() ? "" : "s");
 }
 
 // Counts from the last of the kernel's pointers into the allocation, or for an underrun from the first.

@@ -37,10 +37,11 @@ __attribute__((cold, noinline)) void report_race(Worker& w, uintptr_t address, A
 
 __attribute__((cold, noinline)) void report_unwritten(Worker& w, uintptr_t address, uintptr_t code) {
   if (!is_first_report(w, code, 0)) return;
-  Finding finding = finding_in(*w.current, "uninitialized", cudaErrorLaunchFailure,
-                               format("read %s, which %s", describe(address, w).c_str(),
-                                      is_shared(w, address) ? "no thread has written yet" : "nothing has written"),
-                               code);
+  Finding finding =
+      finding_in(*w.current, "uninitialized", cudaErrorLaunchFailure,
+                 format("read %s, which %s", describe(address, w).c_str(),
+                        is_shared(w, address) ? "no thread has written yet" : "nothing has written"),
+                 code);
   finding.tool = "initcheck";
   add_finding(finding);
 }

@@ -45,13 +45,15 @@ void report_note(const std::string& message) {
   trace(format(R"({"type":"note","message":%s})", json(message).c_str()));
 }
 
-void report_error(const char* kernel, cudaError_t error, const std::string& why, const std::string& more = "") {
+void report_error(const char* kernel, cudaError_t error, const std::string& why,
+                  const std::string& more = "") {
   static int count;
   if (++count > MAX_ERRORS) return;
   const char* name = cudaGetErrorName(error);
   if (!why.empty()) fprintf(stderr, "error: launch of %s failed with %s: %s\n", kernel, name, why.c_str());
   trace(format(R"({"type":"error","api":"cudaLaunchKernel","name":"%s","kernel":%s,"message":%s%s})", name,
-               json(kernel).c_str(), json(why.empty() ? cudaGetErrorString(error) : why).c_str(), more.c_str()));
+               json(kernel).c_str(), json(why.empty() ? cudaGetErrorString(error) : why).c_str(),
+               more.c_str()));
 }
 
 struct Finding {

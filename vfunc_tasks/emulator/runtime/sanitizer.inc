@@ -8,8 +8,9 @@ __attribute__((cold, noinline)) void overrun(size_t size, bool writes, uintptr_t
   worker->found_overrun = true;
   const char* verb = writes ? "write" : "read";
   auto [verdict, place] = where();
-  Finding finding = finding_in(*worker->current, "out-of-bounds", cudaErrorIllegalAddress,
-                               format("%s%s of %zu bytes %s", verdict.c_str(), verb, size, place.c_str()), code);
+  Finding finding =
+      finding_in(*worker->current, "out-of-bounds", cudaErrorIllegalAddress,
+                 format("%s%s of %zu bytes %s", verdict.c_str(), verb, size, place.c_str()), code);
   finding.topic = verb;
   add_finding(finding);
 }
@@ -40,9 +41,11 @@ void check_host(uintptr_t address, size_t size, bool writes, bool is_plain, uint
 
 __attribute__((cold, noinline)) void report_host_table(Worker& w, uintptr_t code) {
   if (!is_first_report(w, code, 0)) return;
-  add_finding(*w.current, "illegal-address", cudaErrorIllegalAddress,
-              "this uses the virtual functions of an object that was made on the host, where a GPU cannot reach "
-              "them; construct the object in a kernel", code);
+  add_finding(
+      *w.current, "illegal-address", cudaErrorIllegalAddress,
+      "this uses the virtual functions of an object that was made on the host, where a GPU cannot reach "
+      "them; construct the object in a kernel",
+      code);
 }
 
 // For an access that is within its allocation in global memory.
@@ -61,7 +64,8 @@ inline void check_contents(Worker& w, Use use, const Allocation& allocation, uin
   }
   if (use != Use::read || size != sizeof(uintptr_t) || the<Tables>().from_host.empty()) return;
   uintptr_t word = *reinterpret_cast<uintptr_t*>(address);
-  if (the<Tables>().from_host.count(word) && !the<Tables>().from_kernels.count(word)) report_host_table(w, code);
+  if (the<Tables>().from_host.count(word) && !the<Tables>().from_kernels.count(word))
+    report_host_table(w, code);
 }
 
 __attribute__((noinline)) void check(Use use, const volatile void* pointer, size_t size, uintptr_t code) {
@@ -126,10 +130,14 @@ __attribute__((cold)) void report_overflow(const Arithmetic& at, const uintptr_t
                                            uintptr_t right, uintptr_t code) {
   if (worker && worker->absent) return;  // lanes may compute with undefined values, and drop them
   if (!worker || !Place{at.file, int(at.line)}.is_users() || !is_first_report(*worker, code, 0)) return;
-  std::string sum = format("%s%c %s", left ? (at.spell(*left) + " ").c_str() : "", sign, at.spell(right).c_str());
-  add_finding(*worker->current, "overflow", cudaErrorLaunchFailure,
-              format("signed overflow: %s does not fit in %u bits; use a wider type, or an unsigned one to wrap "
-                     "around", sum.c_str(), at.bits()), code);
+  std::string sum =
+      format("%s%c %s", left ? (at.spell(*left) + " ").c_str() : "", sign, at.spell(right).c_str());
+  add_finding(
+      *worker->current, "overflow", cudaErrorLaunchFailure,
+      format("signed overflow: %s does not fit in %u bits; use a wider type, or an unsigned one to wrap "
+             "around",
+             sum.c_str(), at.bits()),
+      code);
 }
 
 }  // namespace

@@ -157,10 +157,14 @@ bool release_converging(Worker& w) {
 
 [[noreturn]] void barrier_finding(const Fiber& culprit, Site site, const std::string& message) {
   Finding finding = finding_in(culprit, "barrier", cudaErrorLaunchFailure, message, 0, site);
-  auto waits = [](const Fiber& fiber) { return fiber.state >= State::at_barrier && fiber.state < State::returned; };
-  if (debugging() && worker->current->state != State::runnable) {  // a debugger needs the stack of a thread that waits there
+  auto waits = [](const Fiber& fiber) {
+    return fiber.state >= State::at_barrier && fiber.state < State::returned;
+  };
+  // A debugger needs the stack of a thread that waits there.
+  if (debugging() && worker->current->state != State::runnable) {
     Worker& w = *worker;
-    w.current = waits(culprit) ? &w.fibers[culprit.rank] : &*std::find_if(w.fibers.begin(), w.fibers.end(), waits);
+    w.current =
+        waits(culprit) ? &w.fibers[culprit.rank] : &*std::find_if(w.fibers.begin(), w.fibers.end(), waits);
     w.to_show = &finding;
     threadIdx = w.current->index;
     w.scheduler.switch_to(w.current->context);
@@ -227,7 +231,8 @@ void run_block(Worker& w) {
     if (!w.spinning.empty()) {
       w.ready.insert(w.ready.begin(), w.spinning.rbegin(), w.spinning.rend());
       w.spinning.clear();
-      if (w.launch.takes_turns && w.launch.workers > 1 && ++rounds % ROUNDS_PER_TURN == 0) {  // they may be waiting for another block
+      // They may be waiting for another block.
+      if (w.launch.takes_turns && w.launch.workers > 1 && ++rounds % ROUNDS_PER_TURN == 0) {
         end_turn(w);
         usleep(20);  // a mutex is not fair
         take_turn(w);

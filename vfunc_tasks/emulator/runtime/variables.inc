@@ -51,8 +51,8 @@ struct Variables {
 
 }  // namespace
 
-bool note_variable(const char* name, const volatile void* address, size_t size, Shape shape, bool host_may_use,
-                   bool is_constant) {
+bool note_variable(const char* name, const volatile void* address, size_t size, Shape shape,
+                   bool host_may_use, bool is_constant) {
   char* start = static_cast<char*>(const_cast<void*>(address));
   Variable variable{name, start, size, shape, host_may_use, is_constant, {}};
   auto [at, is_new] = the<Variables>().all.insert({uintptr_t(start), variable});

@@ -10,7 +10,10 @@ using Word =
 
 // A GPU's atomic is one access, so the counter must not see the read that starts it here.
 #ifdef VFEMU_FOR_COUNT
-template <class T> __attribute__((noinline, no_sanitize_thread)) T peek(volatile T* address) { return *address; }
+template <class T>
+__attribute__((noinline, no_sanitize_thread)) T peek(volatile T* address) {
+  return *address;
+}
 #else
 template <class T> __attribute__((always_inline)) inline T peek(volatile T* address) { return *address; }
 #endif

@@ -68,8 +68,8 @@ void reached_end();
 bool in_kernel();
 const void* device_view(const void* pointer, const char* name, Shape shape);
 bool note_managed_variables();
-bool note_variable(const char* name, const volatile void* address, size_t size, Shape shape, bool host_may_use,
-                   bool is_constant);
+bool note_variable(const char* name, const volatile void* address, size_t size, Shape shape,
+                   bool host_may_use, bool is_constant);
 void* static_shared(const char* name, size_t bytes, Shape shape);
 void* dynamic_shared(const char* name, Shape shape);
 

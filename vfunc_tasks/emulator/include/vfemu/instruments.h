@@ -32,14 +32,17 @@ __attribute__((always_inline)) constexpr void at_case(unsigned path) {
 
 // Wraps `points[i]` in `points[i].x`. nvcc accesses the members of an aligned type together.
 template <class Object> __attribute__((always_inline)) constexpr Object&& whole(Object&& object) {
-  if (!__builtin_is_constant_evaluated()) note_object(__builtin_addressof(object), sizeof object, alignof(Object));
+  if (!__builtin_is_constant_evaluated())
+    note_object(__builtin_addressof(object), sizeof object, alignof(Object));
   return static_cast<Object&&>(object);
 }
 
 bool is_debugged_thread();
 #if defined(VFEMU_FOR_DEBUG) && !defined(VFEMU_HOST_ONLY)
 // The debugger learns the types of only those variables that are used.
-__attribute__((used)) static unsigned use_all_indexes() { return threadIdx.x + blockIdx.x + blockDim.x + gridDim.x; }
+__attribute__((used)) static unsigned use_all_indexes() {
+  return threadIdx.x + blockIdx.x + blockDim.x + gridDim.x;
+}
 #endif
 
 }  // namespace vfemu

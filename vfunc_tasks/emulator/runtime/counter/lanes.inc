@@ -45,9 +45,9 @@ __attribute__((always_inline)) inline Step& record(Kind kind, uintptr_t code, co
   Lane& lane = recorder->lanes[fiber.rank];
   uint64_t height = (static_cast<const char*>(frame) - fiber.stack) / 16;
   uint32_t offset = code - Access::origin() + (1u << 31);
-  return lane.steps.emplace_back(
-      Step{height << 40 | uint64_t(offset) << 8 | kind << 5, 0, kind, 0, 0, Branch::choice, false, false, false,
-           std::exchange(lane.has_waited, false)});
+  return lane.steps.emplace_back(Step{height << 40 | uint64_t(offset) << 8 | kind << 5, 0, kind, 0, 0,
+                                      Branch::choice, false, false, false,
+                                      std::exchange(lane.has_waited, false)});
 }
 
 // How wide a load or store nvcc could make of an access to global memory; 0 if it is to other memory.
@@ -154,7 +154,8 @@ __attribute__((noinline)) void enter_block(uintptr_t code, const void* frame) {
 // These are inlined into the hooks, whose frames they record.
 #define VFEMU_IN_HOOK __attribute__((always_inline)) inline
 
-VFEMU_IN_HOOK void check(Use use, const volatile void* pointer, size_t size, uintptr_t code, bool adds_one = false) {
+VFEMU_IN_HOOK void check(Use use, const volatile void* pointer, size_t size, uintptr_t code,
+                         bool adds_one = false) {
   if (counter::recorder && counter::recorder->is_counted)
     counter::record_access(use, uintptr_t(pointer), size, adds_one, code, __builtin_frame_address(0));
 }
@@ -167,7 +168,8 @@ VFEMU_IN_HOOK void check_update(const void* pointer, size_t size, bool adds_one,
 VFEMU_IN_HOOK void check_copy(void* to, const void* from, size_t size, uintptr_t code) {
   for (auto [use, start] : {std::pair(Use::read, from), {Use::write, to}}) {
     size_t bits = size | uintptr_t(start) | counter::WORD, piece = bits & -bits;
-    for (size_t at = 0; start && at < size; at += piece) check(use, static_cast<const char*>(start) + at, piece, code);
+    for (size_t at = 0; start && at < size; at += piece)
+      check(use, static_cast<const char*>(start) + at, piece, code);
   }
 }
 

@@ -10,7 +10,8 @@ constexpr size_t MOST_UNROLLED = 64;
 
 // Two requests with the same `pattern` have the same lanes, and their addresses differ by a constant.
 struct Footprint {
-  uintptr_t first, spread = 0;  // the first lane's address; all the bits in which another lane's offset is set
+  uintptr_t first;       // the first lane's address
+  uintptr_t spread = 0;  // all the bits in which another lane's offset is set
   uint64_t pattern;
   const void* region;  // the shared variable; null for global memory, where any two pointers may be equal
   unsigned width;
@@ -97,7 +98,9 @@ class Compiler {
 
   void close(Totals& totals) {
     if (open_.empty()) return;
-    auto key = [](const Open& each) { return std::tuple(each.stores, each.at.pattern, each.at.first, each.index); };
+    auto key = [](const Open& each) {
+      return std::tuple(each.stores, each.at.pattern, each.at.first, each.index);
+    };
     std::sort(open_.begin(), open_.end(), [&](auto& a, auto& b) { return key(a) < key(b); });
     join(open_.data(), open_.data() + open_.size(), 16, totals);
     open_.clear(), requests_.clear(), open_stores_ = 0;

@@ -1,10 +1,10 @@
-// Chooses the launches and blocks that are counted, and writes their counts to the file named by VFUNC_COUNTS.
-// Work is measured in basic blocks, not in time, so that every machine counts the same blocks.
+// Chooses the launches and blocks that are counted, and writes their counts to the file named by
+// VFUNC_COUNTS. Work is measured in basic blocks, not in time, so that every machine counts the same blocks.
 namespace vfemu {
 namespace {
 namespace counter {
 
-// A process runs whole if it takes up to WHOLE_STEPS. Beyond that, each launch runs only a sample of its blocks.
+// A process runs whole if it takes up to WHOLE_STEPS. Beyond that, a launch runs a sample of its blocks.
 constexpr uint64_t WHOLE_STEPS = 50'000'000, SAMPLE_STEPS = 5'000'000, MOST_SAMPLED_BLOCKS = 512;
 constexpr unsigned MOST_LATE_LAUNCHES = 64;  // that are counted beyond WHOLE_STEPS
 // Once blocks are left out, another may wait for one of them, or loop on its missing results, for ever.
@@ -43,9 +43,9 @@ bool begin_launch(Launch& launch) {
   Process& process = the<Process>();
   if (!process.is_measured) return true;
   const Configuration& c = launch.configuration;
-  bool is_counted = process.is_ranged ? process.in_range
-                                      : process.seen.insert({uintptr_t(launch.kernel), c.grid.x, c.grid.y, c.grid.z,
-                                                             c.block.x, c.block.y, c.block.z, c.shared_bytes}).second;
+  decltype(process.seen)::value_type shape{uintptr_t(launch.kernel), c.grid.x, c.grid.y, c.grid.z,
+                                           c.block.x, c.block.y, c.block.z, c.shared_bytes};
+  bool is_counted = process.is_ranged ? process.in_range : process.seen.insert(shape).second;
   if (is_counted && process.steps > WHOLE_STEPS && ++process.late_launches > MOST_LATE_LAUNCHES) {
     if (process.late_launches == MOST_LATE_LAUNCHES + 1) report(R"({"type":"uncounted"})");
     is_counted = false;
@@ -66,14 +66,15 @@ bool is_affordable(uint64_t blocks) {
   return !process.is_partial && process.steps + rest <= WHOLE_STEPS;
 }
 
-// Steps of the golden ratio spread over the grid evenly, however soon they stop, and fall in with no row length.
+// Steps of the golden ratio spread over the grid, however soon they stop, and match no row length.
 uint64_t draw_block(uint64_t blocks) {
   uint64_t rest = blocks - measured->exact_blocks, each = measured->exact_steps / measured->exact_blocks;
   bool has_enough = measured->sampled_steps + (measured->drawn.empty() ? each / 4 : each) > SAMPLE_STEPS;
   if (!measured->is_counted || has_enough || measured->drawn.size() >= std::min(rest, MOST_SAMPLED_BLOCKS))
     return blocks;
   for (;;) {
-    uint64_t block = measured->exact_blocks + (__uint128_t(++measured->draws * 0x9e3779b97f4a7c15) * rest >> 64);
+    uint64_t block =
+        measured->exact_blocks + (__uint128_t(++measured->draws * 0x9e3779b97f4a7c15) * rest >> 64);
     if (measured->drawn.insert(block).second) return block;
   }
 }
@@ -88,7 +89,8 @@ uint64_t next_block(Worker& w) {
   }
   uint64_t blocks = volume(gridDim);
   bool may_sample = !w.launch.configuration.cooperative && measured->exact_blocks < blocks;
-  if (may_sample && !measured->is_sampling && !is_affordable(blocks)) measured->is_sampling = true, leave_out_blocks();
+  if (may_sample && !measured->is_sampling && !is_affordable(blocks))
+    measured->is_sampling = true, leave_out_blocks();
   uint64_t usual = measured->exact_blocks ? measured->exact_steps / measured->exact_blocks : PATIENCE_STEPS;
   recorder->most_steps = the<Process>().is_partial ? std::max(PATIENCE_STEPS, 8 * usual) : UINT64_MAX;
   return measured->is_sampling ? draw_block(blocks) : w.launch.next_block++;
@@ -113,7 +115,8 @@ std::string spell_lanes(const Request& request) {
     base = std::min(base, request.kind == branch ? 0 : request.addresses[__builtin_ctz(rest)] / 128 * 128);
   std::string text;
   for (unsigned lane = 0; lane < 32; ++lane)
-    text += (lane ? "," : "") + (request.lanes >> lane & 1 ? std::to_string(request.addresses[lane] - base) : "null");
+    text += (lane ? "," : "") +
+            (request.lanes >> lane & 1 ? std::to_string(request.addresses[lane] - base) : "null");
   return text;
 }
 
@@ -135,8 +138,8 @@ std::string spell_sites(const Totals& totals) {
     text += format(R"(%s{"file":%s,"line":%d,"kind":"%s","requests":%.0f,"actual":%.0f,"ideal":%.0f,)"
                    R"("worst":{"actual":%u,"ideal":%u,"bytes":%u,"atomic":%s,"lanes":[%s]}})",
                    text.empty() ? "" : ",", json(place.file).c_str(), place.line, KIND_NAMES[key & 0xff],
-                   t->requests, t->actual, t->ideal, t->worst_cost.actual, t->worst_cost.ideal, t->worst.width,
-                   t->worst.is_atomic ? "true" : "false", spell_lanes(t->worst).c_str());
+                   t->requests, t->actual, t->ideal, t->worst_cost.actual, t->worst_cost.ideal,
+                   t->worst.width, t->worst.is_atomic ? "true" : "false", spell_lanes(t->worst).c_str());
   }
   return text;
 }
