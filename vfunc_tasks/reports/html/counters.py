@@ -62,7 +62,9 @@ def _lane_boxes(lanes: list[int | None], styles: dict[int, str]) -> list[Box]:
 def _sectors(lanes: list[int | None], size: int) -> Drawing:
     """The touched sectors in order, with a gap where they are not adjacent."""
     active = {lane: address for lane, address in enumerate(lanes) if address is not None}
-    sectors, slots, at = sorted({address // SECTOR for address in active.values()}), {}, 0.0
+    sectors = sorted({address // SECTOR for address in active.values()})
+    slots: dict[int, float] = {}
+    at = 0.0
     for sector in sectors:
         at += 0.25 if slots and sector - 1 not in slots else 0
         slots[sector], at = at, at + 1
