@@ -59,9 +59,7 @@ class Extensions:
             os.path.relpath(path, project.root) if self._is_inside(path) else path
             for path in order["include"]
         ]
-        context = planning.context_for(project.request, builds.context.machine)._replace(
-            emit=[], sanitize=False
-        )
+        context = planning.context_for(project.request, builds.context.machine)._replace(emit=[], purpose="")
         name = builds.name_for(f"{candidate.name}/{order['name']}", repr(order | {"key": ""}))
         artifact, steps = ordered_extensions.plan(
             order | {"files": files, "include": include},

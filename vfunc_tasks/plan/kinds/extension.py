@@ -71,8 +71,12 @@ def plan(build: Build) -> Artifact:
 def from_sources(build: Build, sources: list[Source]) -> Artifact:
     assert build.entry
     cannot_run = hardware.why_it_cannot_run(build)
-    if build.context.sanitize and not cannot_run:
-        cannot_run = "the emulator's sanitizer cannot check a torch extension"
+    if build.context.purpose and not cannot_run:
+        cannot_run = {
+            "sanitize": "the emulator's sanitizer cannot check a torch extension",
+            "count": "needs a GPU: the emulator cannot count a torch extension",
+            "debug": "`vfunc debug` cannot debug a torch extension",
+        }[build.context.purpose]
     artifact = hardware.uncompilable(build, cannot_run) or linked.compiled(build, sources, cannot_run)
     if artifact["kind"] == "unavailable":
         return artifact
