@@ -20,6 +20,7 @@ int host[64];
 SCENARIO(bad_direction) { cudaMemcpy(host, zeros<int>(8), 32, cudaMemcpyHostToDevice); }  // bad_direction
 SCENARIO(bad_size) {
   if (cudaMemcpy(zeros<int>(8), host, 64, cudaMemcpyHostToDevice)) puts("seen");  // bad_size
+  exit(cudaDeviceSynchronize());
 }
 SCENARIO(bad_short_copy) {
   int* data = unwritten(8);
@@ -85,13 +86,13 @@ __global__ void largest(float* out) {
   if (threadIdx.x % 32 == 0) out[threadIdx.x / 32] = v;
 }
 SCENARIO(bad_absent_lane) { largest<<<1, 48>>>(zeros<float>(2)); }
-__global__ void total_of_16(float* out) {
-  float v = 1;
+__global__ void total_of_16(int* out) {
+  int v = 1;
   for (int offset = 8; offset; offset /= 2) v += __shfl_down_sync(~0u, v, offset);
   if (threadIdx.x == 0) *out = v;
 }
 SCENARIO(absent_lane_unused) {
-  float* out = zeros<float>(1);
+  int* out = zeros<int>(1);
   total_of_16<<<1, 16>>>(out);
   CHECK(fetch(out) == 16);
 }

@@ -133,6 +133,7 @@ void run_workers(Launch& launch) {
   count = reserve_arenas(std::max(needed, std::min<uint64_t>(count, most)));
   if (count < needed)
     return launch.refuse(cudaErrorLaunchOutOfResources, "there is no address space left for its stacks");
+  launch.workers = count;
   DeviceAccess access;
   for (const Allocation& allocation : the<Heap>().allocations) access.open(&allocation);
   for (auto& [address, variable] : the<Variables>().all) access.open(&variable);
@@ -164,7 +165,7 @@ cudaError_t conclude(Launch& launch, const char* name) {
     for (const std::string& note : launch.notes) report_note(note);
     return cudaSuccess;
   }
-  report_ignored();  // it may be the cause
+  report_failures();  // it may be the cause
   std::stable_sort(launch.findings.begin(), launch.findings.end(),
                    [](auto& a, auto& b) { return a.rank < b.rank; });
   report_findings(name, launch.findings);
