@@ -79,7 +79,9 @@ class DriftingGpu:
                 if candidate.path == "tires":
                     raise KernelFailure("wrong", "tired")
                 gpu.calls += 1
-                self.samples.append(float(candidate.path) * (1 + 0.2 * gpu.calls / 300))
+                self.samples.append(
+                    float(candidate.path) * (1 + candidate.values.get("drift", 0.2) * gpu.calls / 300)
+                )
 
             def timing(self):
                 return {"median_us": sorted(self.samples)[len(self.samples) // 2], "turns": len(self.samples)}
@@ -118,6 +120,14 @@ def test_taking_turns_cancels_a_drift_even_if_one_kernel_settles_early():
     assert found["quick"]["vs_baseline"]["speed"] == pytest.approx(1, abs=0.005)
     assert found["edited"]["vs_previous"]["speed"] == pytest.approx(0.5, abs=0.005)
     assert list(found) == ["quick", "edited", "base"] and found["base"]["notes"] == ["it was hot"]
+
+
+def test_a_variant_far_behind_its_sweep_s_best_takes_few_turns():
+    times = {"k[1]": 100, "k[2]": 103, "k[3]": 150, "k[4]": 151, "k[5]": 200, "other[1]": 300}
+    variants = [kernel_of(name, time, drift=0)._replace(swept=True) for name, time in times.items()]
+    turns = {name: each["turns"] for name, each in race(variants, kernel_of("base", 201, drift=0)).items()}
+    assert turns["k[3]"] == turns["k[4]"] == 8
+    assert min(turns[name] for name in ("k[1]", "k[2]", "k[5]", "other[1]", "base")) == 40
 
 
 def test_a_settled_kernel_leaves_unless_a_close_rival_stays():

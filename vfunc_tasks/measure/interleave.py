@@ -7,7 +7,15 @@ from typing import Protocol
 from ..model.results import Timing
 from .conditions import Conditions
 from .measurement import Candidate, KernelFailure, Measurement
-from .sampling import Samples, compare_kernels, hopeless_us, is_roughly_known, may_be_close, rough_us
+from .sampling import (
+    Samples,
+    compare_kernels,
+    hopeless_us,
+    is_far_behind,
+    is_roughly_known,
+    may_be_close,
+    rough_us,
+)
 
 MAX_BATCH_SIZE = 24
 
@@ -43,11 +51,11 @@ def run(
         return
     others = [candidate for candidate in candidates if candidate is not baseline]
     size = min(MAX_BATCH_SIZE, capacity)
-    baseline_reported = False
+    baseline_reported, fastest = False, dict[str, float]()
     for start in range(0, max(1, len(others)), size):
         if start:
             unload()
-        batch = Batch(load)
+        batch = Batch(load, fastest)
         for candidate in others[start : start + size]:
             if failure := batch.add(candidate):
                 yield candidate.name, failure
@@ -102,8 +110,10 @@ def _failed_while_timed(failure: KernelFailure) -> Measurement:
 class Batch:
     """The kernels that are timed together."""
 
-    def __init__(self, load: Callable[[Candidate], TimedKernel]) -> None:
-        self._load = load
+    def __init__(self, load: Callable[[Candidate], TimedKernel], fastest: dict[str, float]) -> None:
+        """`fastest` has each sweep's best time in earlier batches, and gets those of this one."""
+        self._load, self._fastest = load, fastest
+        self._sweeps: dict[str, str] = {}  # by variant: its sweep, unless it has a previous version to match
         self.kernels: dict[str, TimedKernel] = {}  # those that have not failed
         self._measurements: dict[str, Measurement] = {}
         self._previous: dict[str, str] = {}  # the name of each kernel's previous version
@@ -116,6 +126,8 @@ class Batch:
         if candidate.previous:
             self._previous[candidate.name] = candidate.previous.name
             self._check(candidate.previous)
+        elif candidate.swept:
+            self._sweeps[candidate.name] = candidate.name.partition("[")[0]
         return None
 
     def _check(self, candidate: Candidate) -> bool:
@@ -162,9 +174,15 @@ class Batch:
         gone = {*self._left_at, *self._previous.values()}
         pairs = {name: self._with_previous(name) for name in self.kernels if name not in gone}
         rough = {name: rough_us(self.kernels[name].times) for pair in pairs.values() for name in pair}
-        unsettled, staying = [name for name in rough if self.kernels[name].wants_more()], []
+        beaten = self._beaten(rough, baseline)
+        unsettled, staying = (
+            [name for name in rough if name not in beaten and self.kernels[name].wants_more()],
+            [],
+        )
         for name, pair in pairs.items():
-            if any(other in pair or may_be_close(rough[name], rough[other]) for other in unsettled):
+            if name not in beaten and any(
+                other in pair or may_be_close(rough[name], rough[other]) for other in unsettled
+            ):
                 staying += pair
             elif name != baseline:
                 base = self.kernels.get(baseline or "")
@@ -172,6 +190,22 @@ class Batch:
         if staying and baseline and baseline not in staying:
             staying += self._with_previous(baseline)
         return staying
+
+    def _beaten(self, rough: dict[str, float | None], baseline: str | None) -> set[str]:
+        """The variants that are far behind their sweep's best, and not close to the baseline."""
+        known = {name: us for name, us in rough.items() if us is not None and name in self._sweeps}
+        for name, us in known.items():
+            self._fastest[self._sweeps[name]] = min(us, self._fastest.get(self._sweeps[name], us))
+        apart = (
+            name
+            for name, us in known.items()
+            if baseline not in rough or not may_be_close(us, rough[baseline])
+        )
+        return {
+            name
+            for name in apart
+            if is_far_behind(self.kernels[name].times, self._fastest[self._sweeps[name]])
+        }
 
     def _compare(self, name: str, baseline: str | None) -> None:
         measurement, times = self._measurements[name], self.kernels[name].times

@@ -77,6 +77,16 @@ def is_roughly_known(times: Samples) -> bool:
     return len(samples) >= FEWEST_SAMPLES and median_margin(samples) <= VAGUE_SHARE * median(samples)
 
 
+def is_far_behind(times: Samples, best_us: float) -> bool:
+    """Whether a variant has surely lost, and its median is as certain as its place in memory lets it be."""
+    samples = times.gpu_us
+    if len(samples) < ENOUGH_SLOW_SAMPLES or len(times.call_us or samples) < FEWEST_SAMPLES:
+        return False
+    return hopeless_us(times, best_us) is not None and median_margin(samples) <= PLACEMENT_SHARE * median(
+        samples
+    )
+
+
 def may_be_close(one_us: float | None, other_us: float | None) -> bool:
     """Whether a drift in the GPU's speed could change which of two kernels is faster."""
     return one_us is None or other_us is None or abs(one_us - other_us) <= CLOSE_SHARE * max(one_us, other_us)
