@@ -112,6 +112,7 @@ RETURNING = {
     "empty": ("def scale(x): return x.new_empty(x.shape)", "`y`"),
     "shape": ("def scale(x): return 2 * x[1:]", "returned shape [999] for `y`"),
     "wider": ("def scale(x): return 2 * x.double()", "returned torch.float64 for `y`"),
+    "view": ("def scale(x): return (2 * x).repeat_interleave(2)[::2]", "a view with strides [2]"),
     "nothing": ("def scale(x): pass", "neither takes the output `y` nor returns"),
 }
 

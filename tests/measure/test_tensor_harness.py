@@ -214,6 +214,54 @@ def test_a_module_may_be_an_argument(lab, on):
     assert "not with other inputs" in lab.vfunc("test", "--on", on, "-k", "packs").result["message"]
 
 
+OPTIMIZER = """
+def make(n):
+    weight = nn.Parameter(torch.randn(n))
+    weight.grad = torch.randn(n)
+    return weight, {"step": 1, "mean": torch.zeros(n)}, torch.Generator()
+def f(weight, state, generator):
+    state["step"] += 1
+    state["mean"] = state["mean"] + weight.grad / state["step"]
+    weight.data = weight.data - state["mean"] * torch.rand(1, generator=generator).item()
+"""
+
+
+def test_what_a_call_sets_anew_in_its_arguments_is_compared_and_undone(lab, on):
+    reference = OPTIMIZER.replace(
+        "def make(n):", "def make(n, device):\n    torch.set_default_device(device)"
+    )
+    reference = reference.replace("torch.rand(1, ", "torch.rand(1, device='cpu', ")
+    kernels = {
+        "same": (reference, ""),
+        "in_place": (reference.replace("weight.data = weight.data -", "weight.data -="), ""),
+        "no_step": (
+            reference.replace("+= 1", "+= 0").replace('/ state["step"]', "/ 2"),
+            "`state.step afterwards`",
+        ),
+        "no_update": (reference.replace("weight.data = ", "_ = "), "`weight afterwards` differ"),
+    }
+    check(lab, on, reference, kernels)
+
+
+NORMED = """
+def make(n): return torch.randn(n, 8), nn.Parameter(torch.randn(8))
+def f(x, bias): return nn.functional.batch_norm(x + bias, None, None, training=True).sin()
+"""
+
+
+def test_a_gradient_that_is_only_rounding_fails_no_right_kernel(lab, on):
+    kernels = {
+        "wider": (NORMED.replace("x + bias", "x.double() + bias").replace(".sin()", ".sin().float()"), ""),
+        "exact": (NORMED.replace("x + bias", "x + 0 * bias"), ""),
+        "bias": (
+            NORMED.replace(".sin()", ".sin() + bias - bias.detach()"),
+            {"backward": "`grad_bias` differ"},
+        ),
+        "x": (NORMED.replace(".sin()", ".sin() + x - x.detach()"), {"backward": "`grad_x` differ"}),
+    }
+    check(lab, on, NORMED, kernels, harness="backward = true")
+
+
 GATED = """
 def make(n, device): return torch.randn(n, device=device), torch.randn(n, device=device), torch.arange(n, device=device)
 def f(x, gate, steps): return x * gate.sigmoid(), steps + 1

@@ -190,3 +190,26 @@ def test_mistakes_are_refused_before_anything_is_built(scale, top, arguments, me
     scale.write("vfunc.toml", top + SCALE)
     run = scale.vfunc("export", *arguments)
     assert run.code and message in run.document["error"]["message"] and not run.document["steps"]
+
+
+READS = """
+import importlib, pathlib
+FACTOR = int(pathlib.Path(__file__).with_name(importlib.import_module("names").FILE).read_text())
+def scale(x): return FACTOR * x
+"""
+
+
+@pytest.mark.slow
+def test_a_wheel_holds_what_the_kernel_read_and_nothing_that_only_the_reference_did(lab):
+    lab.write("vfunc.toml", SCALE.replace("kernels/*.cu", "k.py") + 'data = ["factor.txt", "secret.txt"]\n')
+    lab.write("reference.py", "def scale(x): return int(open('secret.txt').read()) * x")
+    for name, text in {
+        "k.py": READS,
+        "names.py": "FILE = 'factor.txt'",
+        "factor.txt": "2",
+        "secret.txt": "2",
+    }.items():
+        lab.write(name, text)
+    [wheel] = lab.ok("export", "wheel").document["paths"]
+    names = {name.rpartition("/")[2] for name in zipfile.ZipFile(lab.root / wheel).namelist()}
+    assert {"k.py", "names.py", "factor.txt"} <= names and not {"secret.txt", "reference.py"} & names

@@ -135,10 +135,12 @@ def test_leetgpu(lab, on):
         "right.cu": SOLVE,
         "short.cu": SOLVE.replace("halves[i] = ", "if (i < 299) halves[i] = "),
         "scribbles.cu": SOLVE.replace("x[i] / 2;", "x[i] / 2; const_cast<float*>(x)[i] = 0;"),
+        "returns.py": "def solve(a, b, c, n): return a.sum()[None], a / 2",
         "python.py": "def solve(a, b, c, n):\n    b += a.sum()\n    c.copy_(a * 0.5001)",
     }
     found = verdicts(lab, on, "site/easy/1_sum", solutions)
     assert found["right"] == found["python"] == "passed"
+    assert "which LeetGPU ignores" in found["returns"]
     assert "halves[299]: got nothing" in found["short"]
     assert found["scribbles"] == "changed its input `x`; its answer is right, so LeetGPU would pass it"
     assert not list(lab.root.rglob("__pycache__"))
@@ -231,6 +233,8 @@ def test_a_target_lists_its_problem_s_cases_and_runs_none_of_its_code(project):
     ):
         assert label in listing
     assert not (project.root / "ran").exists()
+    project.edit("vfunc.toml", '"m.py"', '"m.py"\ntest = [{ bach = 4 }]')
+    assert "the problem has no size `bach`" in project.text("check").stderr
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,6 @@ class PreparedCase(NamedTuple):
     notes: list[str]
     # The input set, poison and checksums of each output that has passed, whichever kernel gave it.
     passed: set[tuple[int, ...]]
-    site: str  # whose problem it is; empty for an ordinary harness
 
 
 class Cases:
@@ -150,9 +149,9 @@ class Cases:
             handle=handle,
             copies=False,
             call=call,
+            site=harness["problem"]["site"] if "problem" in harness else "",
         )
-        site = harness["problem"]["site"] if "problem" in harness else ""
-        return PreparedCase(where, values, work, report["notes"], set(), site)
+        return PreparedCase(where, values, work, report["notes"], set())
 
     def _grow_arena(self, parameters: list[layout.Resolved]) -> int:
         size = layout.arrange(parameters, self.host_bytes)

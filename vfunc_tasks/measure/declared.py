@@ -178,7 +178,7 @@ class Checker:
 
     def _on_the_site(self, candidate: Candidate, launch: dict[str, Any]) -> str:
         """A remark for a launch that wrote where it must not, if a site would see only its answer."""
-        if not self._case.site:
+        if not (site := self._layout["site"]):
             return ""
         try:
             self.call(candidate, "fetch")
@@ -186,7 +186,7 @@ class Checker:
             report = cases.judge(self._case, False, poison, input_set, candidate.tolerance, self._timeout)
         except (KernelFailure, CaseError):
             return ""
-        return "" if report["complaint"] else f"; its answer is right, so {self._case.site} would pass it"
+        return "" if report["complaint"] else f"; its answer is right, so {site} would pass it"
 
     def _failure(self, candidate: Candidate, refusal: Refusal) -> KernelFailure:
         details = refusal.details

@@ -195,6 +195,7 @@ class Outcome(Observed, total=False):
     cuda_unused: bool
     uncompared: str  # why there is no `vs_previous`
     version: Version
+    own_files: list[str]  # the project's files that a Python kernel read in its own process
     code: str  # a digest of the kernel's code, for the history
     # Digests of files in the cache.
     kept: dict[str, str]  # outputs and profiler reports, by name

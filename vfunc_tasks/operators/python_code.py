@@ -66,9 +66,11 @@ class _Function:
         for name in self._streams:
             known[name] = self._stream()
         known |= self._values
-        return self._call(
-            *[known[name] for name in self._by_position], **{n: known[n] for n in self._by_name}
-        )
+        positional, named = [known[name] for name in self._by_position], {n: known[n] for n in self._by_name}
+        if not torch._C._is_any_autocast_enabled():
+            return self._call(*positional, **named)
+        with torch._C._DisableAutocast():  # as it was when the kernel was checked
+            return self._call(*positional, **named)
 
 
 def _owners(tensor: Any) -> int:

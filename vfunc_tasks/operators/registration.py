@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from ..model.layout import INPUT_ROLES
 from . import description as described
@@ -34,6 +35,10 @@ def _tags(description: Description) -> list[Any]:
     codes = (code for choice in description["choices"] for code in choice["codes"])
     safe = all(code["streams"] == "current" for code in codes if code["archs"] != [described.CPU])
     return [] if safe else [torch.Tag.cudagraph_unsafe]
+
+
+def _has_tangent(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
 class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
@@ -70,6 +75,8 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc]
             return self._opoverload(*arguments, **named)
         if named:
             arguments = self._in_order(arguments, named)
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+            raise RuntimeError(f"{self._target} has no forward-mode derivative")
         # torch's dispatcher takes longer than a launch, so it is left out where it has nothing to do.
         if not (_has_torch_function(arguments) or _has_dispatch_mode() or _is_transformed() or _is_traced()):
             call = self._calls.find(arguments)

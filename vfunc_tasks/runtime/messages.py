@@ -76,11 +76,14 @@ class TensorCall(TypedDict):
     """How the kernels of a tensor harness are called in one case. Each name is that of a buffer."""
 
     pickled: list[str]  # for each input set, the arguments with names in place of their tensors
+    names: list[str]  # of the positional arguments
     files: list[str]  # the harness's, which may define the arguments' classes
     tensors: dict[str, Argument]
     weights: dict[str, str]  # the tensors of a reference that is a module, by their names in it
+    has_state: bool  # a call changes more of its arguments than their tensors' contents
     results: list[dict[str, Leaf]]  # for each input set
     on_host: list[str]  # the results that the reference leaves on the CPU
+    contiguous: list[str]  # the results that the reference makes contiguous
     result_gradients: dict[str, str]  # in the backward phase: the input that holds each result's gradient
     gradients: dict[str, str]  # in the backward phase: the output for each tensor's gradient
     records_graph: bool
@@ -99,6 +102,7 @@ class CaseLayout(TypedDict):
     handle: str  # of an arena on the GPU; empty if the case is in the host's
     copies: bool  # of the host's input sets are kept on the GPU
     call: TensorCall | None
+    site: str  # whose problem it is; empty for an ordinary harness
 
 
 class OracleReport(TypedDict):

@@ -203,7 +203,7 @@ class Runner(Service):
             self._kernels[name].launch()
         self._kernels[name].collect()
         violations = by_setup or workspace.violations()
-        notes, self._notes = self._notes, []
+        notes, self._notes = [*self._notes, *(self._python.notes(name) if self._python else ())], []
         reply = RunnerReply(violations=violations, checksums=workspace.output_checksums(), notes=notes)
         return self._claim(name) | reply
 

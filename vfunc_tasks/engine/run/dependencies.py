@@ -121,6 +121,10 @@ class Recorder:
         if modules not in self._pool.module_reads:
             self._pool.module_reads.append(modules)
 
+    def in_project(self, paths: Iterable[str]) -> list[str]:
+        """Those that are in it, relative to its root."""
+        return sorted(path for path in map(self._relative, paths) if not os.path.isabs(path))
+
     def _relative(self, path: str) -> str:
         return "." if path == self._project.root else path.removeprefix(f"{self._project.root}/")
 

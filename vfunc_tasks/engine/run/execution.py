@@ -141,6 +141,8 @@ class CaseExecutor:
                     if failure := self._executor.limit_failure():
                         measurement |= failure
                     own, baselines = measurement.pop("read", []), measurement.pop("baseline_read", [])
+                    if own_files := self._recorder.in_project(files_in(own or [])):
+                        measurement["own_files"] = own_files
                     if "median_us" in measurement:
                         if version := candidates.keep(
                             self._project, staged.candidates[name], files_in(own or [])

@@ -1,7 +1,6 @@
 """Runs the pipeline on the kernels to ship, and collects the very files that it checked or built."""
 
 import json
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -45,7 +44,7 @@ class Shipped:
     name: str
     passed: list[int] = field(default_factory=list)  # the indexes of those cases
     skipped: str = "needs a GPU: only bench cases use it"  # why it passed in none
-    data: set[str] = field(default_factory=set)  # the project's files, besides modules, that its checks read
+    data: set[str] = field(default_factory=set)  # the project's files that it read while it was checked
     codes: list[Code] = field(default_factory=list)
 
     @property
@@ -119,8 +118,7 @@ class Shipment:
             shipped.skipped = outcome["message"]
         elif outcome["status"] == "passed":
             shipped.passed.append(run.indexes[0])
-            read = {path for kind, path in execution.looked_at if kind == "contents"} - {*run.target["data"]}
-            shipped.data |= {p for p in read if not (os.path.isabs(p) or p.endswith(".py"))}
+            shipped.data.update(outcome.get("own_files", ()))
             for path in (path for path in shipped.data if f"{path} changed" in execution.uncacheable_reason):
                 return code.changed(path)
         else:

@@ -76,7 +76,8 @@ def _runtime(project: ProjectState) -> Files:
     """operators/, and what it imports of vfunc."""
     paths, _ = scan.reach([f"{PACKAGE}/operators/registration.py"], [], project.files.source)
     files = {path.removeprefix(f"{PACKAGE}/"): project.files.read(path) for path in paths}
-    return files | {os.path.join(os.path.dirname(path), "__init__.py"): b"" for path in ["", *files]}
+    empty = {os.path.join(os.path.dirname(path), "__init__.py"): b"" for path in files}
+    return empty | files | {"__init__.py": b""}
 
 
 def _archs(shipped: Shipped) -> list[str]:

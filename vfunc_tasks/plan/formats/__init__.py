@@ -10,7 +10,7 @@ from ...manifest import Place, Problem
 from ...manifest.model import Harness, Target
 from ..context import Context, Tree
 from ..harnesses import refuse_program_keys
-from ..problems import reported_at
+from ..problems import reported_at, require_known
 from ..settings import join
 from ..sources import FoundKernel
 from . import gpu_mode, kernelbench, leetgpu, sol
@@ -52,6 +52,13 @@ def adopt(
     }
     if named and named.problem and (unknown := next((name for name in params if name not in known), None)):
         raise UsageError(f"the problem has no size `{unknown}`", suggest(unknown, sorted(known)))
+    for key, cases in (("test", target.test), ("bench", target.bench)):
+        for index, name in (
+            (index, name) for index, case in enumerate(cases) for name in case if name != "name"
+        ):
+            require_known(
+                name, sorted(known), (*place, key, index, name), f"the problem has no size `{name}`"
+            )
     defaults: dict[str, object] = {"timeout": problem.timeout}
     if not (target.test or target.bench):
         defaults |= {"test": problem.test, "bench": problem.bench}

@@ -77,7 +77,7 @@ class TensorProblemCase(ProblemCase, TensorCase):
         arrays, expected, leaves = self._arrays, self._expected[input_set], self._results[input_set]
         tensors = {}
         for name, described in self._described.items():
-            copy = self._laid_out(self._layouts[name], self._given(input_set, name), input_set)
+            copy = self._caller.laid_out(self._caller.layouts[name], self._given(input_set, name), input_set)
             tensors[name] = arguments.as_given(copy, described)
         given, _ = arguments.unpack(
             self._pickled[input_set], tensors, self._user, function_files(self._harness)
@@ -90,4 +90,4 @@ class TensorProblemCase(ProblemCase, TensorCase):
 
     def _given(self, input_set: int, name: str) -> Array:
         values = self._inputs[input_set][name]
-        return self._arrays.from_parts(values) if self._layouts[name]["dtype"][0] == "c" else values
+        return self._arrays.from_parts(values) if self._caller.layouts[name]["dtype"][0] == "c" else values

@@ -21,8 +21,9 @@ _IMPORT_SEED = 0
 
 class Packed(NamedTuple):
     pickled: str
+    names: list[str]  # of the positional arguments
     tensors: dict[str, Any]
-    in_modules: set[str]  # the tensors that are a module's parameters or buffers
+    in_modules: set[str]  # the tensors that are a module's parameters or buffers, or another's `.grad`
 
 
 def _is_subclass(value: object, base: type) -> bool:
@@ -50,7 +51,7 @@ def pack(made: Any, reference: Callable[..., Any], keeps: Callable[[Any], bool])
     keywords = made if isinstance(made, dict) else {}
     positional = [] if made is keywords else list(made) if isinstance(made, tuple | list) else [made]
     names, module_tensors = dict[int, str](), set[int]()
-    given = zip(_parameter_names(reference, len(positional)), positional, strict=True)
+    given = zip(tops := _parameter_names(reference, len(positional)), positional, strict=True)
     for top, argument in (*given, *keywords.items()):
         for name, value in nests.walk(argument, str(top)):
             names.setdefault(id(value), name)
@@ -78,7 +79,11 @@ def pack(made: Any, reference: Callable[..., Any], keeps: Callable[[Any], bool])
         limit = f"{MAX_PICKLED_BYTES >> 20} MiB"
         raise Refusal(f"apart from their tensors on `device`, the arguments exceed {limit}, the limit")
     in_modules = {name for name, tensor in tensors.items() if id(tensor) in module_tensors}
-    return Packed(base64.b64encode(file.getvalue()).decode(), tensors, in_modules)
+    gradients = {
+        f"{name}.grad": t.grad for name, t in tensors.items() if t.is_leaf and nests.is_dense(t.grad)
+    }
+    pickled = base64.b64encode(file.getvalue()).decode()
+    return Packed(pickled, tops, tensors | gradients, in_modules | gradients.keys())
 
 
 def unpack(

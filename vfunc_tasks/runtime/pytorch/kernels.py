@@ -18,8 +18,9 @@ from ..usercode import Scope, UserCode
 from ..workspace import Workspace
 from . import arguments, extensions
 from .allocator import GpuAllocator, HostAllocator
-from .calls import DeclaredCaller, Function, TensorCaller
+from .calls import Caller, DeclaredCaller, Function
 from .process_state import ProcessState
+from .tensor_calls import TensorCaller
 
 if TYPE_CHECKING:
     from ..gpu import GpuDevice
@@ -36,10 +37,12 @@ class PythonKernels:
         self._state = ProcessState(lambda: self._user.tracker.log.root)
         self._builder = extensions.Builder(self._user, self._state, ask_parent)
         self._loaded: dict[str, tuple[Scope, PythonKernel]] = {}
+        self._callers: dict[str, Caller] = {}
 
     def forget(self) -> None:
         """Before another case. torch.compile would remember the last one's shapes, and compile for any."""
         self._loaded.clear()
+        self._callers.clear()
         if "torch._dynamo" in sys.modules:
             torch.compiler.reset()
         self._allocator.release()
@@ -57,6 +60,9 @@ class PythonKernels:
 
     def has_changed_process(self, name: str) -> bool:
         return name in self._loaded and self._state.changed
+
+    def notes(self, name: str) -> list[str]:
+        return self._callers[name].notes if name in self._callers else []
 
     def files_read(self) -> list[str]:
         return self._user.files_read()
@@ -78,12 +84,12 @@ class PythonKernels:
         entry = self._function(kernel, str(python["entry"]), known, call)
         setup = self._function(kernel, python["setup"], known, None) if python["setup"] else None
         if call:
-            tensor_caller = TensorCaller(self._user, self._allocator, buffers, kernel)
+            tensor_caller = self._callers[name] = TensorCaller(self._user, self._allocator, buffers, kernel)
             return tensor_caller.bind(entry, setup, call, parameters)
-        caller = DeclaredCaller(self._user, self._allocator, buffers, kernel)
+        caller = self._callers[name] = DeclaredCaller(self._user, self._allocator, buffers, kernel)
         if "is_reference" in python:
             return caller.bind_reference(entry.title, known, parameters, workspace)
-        return caller.bind(entry, setup, parameters, workspace)
+        return caller.bind(entry, setup, parameters, workspace, case["site"])
 
     def _callable(
         self, kernel: PythonKernel, title: str, known: dict[str, Any], call: TensorCall | None

@@ -82,6 +82,8 @@ def leaf_of(value: Any) -> Leaf | None:
     """None if it is neither a dense tensor nor a number."""
     if is_dense(value):
         return {"type": str(value.dtype), "shape": list(value.shape)}
+    if type(value) is int and not -(1 << 63) <= value < 1 << 63:
+        return None
     return {"type": type(value).__name__, "shape": []} if type(value).__name__ in _NUMBERS else None
 
 

@@ -13,6 +13,12 @@ import torch
 
 from .. import provenance
 
+
+def _changes_in(name: str) -> str:
+    """The settings of one of torch's config modules that differ from its defaults."""
+    return str(sys.modules[name].codegen_config()) if name in sys.modules else ""
+
+
 _SETTINGS: tuple[Callable[[], object], ...] = (
     lambda: torch.backends.cuda.matmul.allow_tf32,
     lambda: torch.backends.cuda.matmul.allow_fp16_accumulation,
@@ -32,6 +38,7 @@ _SETTINGS: tuple[Callable[[], object], ...] = (
     torch.are_deterministic_algorithms_enabled,
     torch.is_autocast_enabled,
     torch.is_grad_enabled,
+    lambda: _changes_in("torch._inductor.config"),
 )
 
 
