@@ -113,9 +113,10 @@ def test_a_small_case_is_checked_and_a_large_one_is_sampled_and_says_so(transpos
     result = transpose.ok("profile", "--on", "cpu").result
     assert figures(result)[3, "global_store"] == (1 << 25, 1 << 30, 1 << 27)
     assert result["profiles"][0]["launches"][0]["blocks_counted"] < 10
-    transpose.edit("k.cu", "= x[j * n + i]", "= x[j * n + i + (blockIdx.y > 0) * 4000000]")
+    transpose.edit("k.cu", "= x[j * n + i]", "= x[j * n + i + (blockIdx.y > 0) * 4000000] + 1")
     assert "k.cu:3: x[" in transpose.vfunc("profile", "--on", "cpu").result["message"]
-    wrong = transpose.vfunc("profile", "--on", "cpu", "--param", "n=32", "--flags=-DthreadIdx=uint3{}").result
+    transpose.edit("k.cu", " + (blockIdx.y > 0) * 4000000", "")
+    wrong = transpose.vfunc("profile", "--on", "cpu", "--param", "n=32").result
     assert wrong["status"] == "wrong" and "counters" not in wrong
 
 

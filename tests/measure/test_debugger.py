@@ -37,7 +37,7 @@ def debug(lab, on):
 
     def run(commands, *arguments):
         streams = {
-            "input": commands.replace("; ", "\n") + "\n",
+            "input": "set width 0\n" + commands.replace("; ", "\n") + "\n",
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
         }
