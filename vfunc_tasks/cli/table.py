@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..model.commands import BENCH, BUILD, DEBUG, PROFILE, RUN, SANITIZE, TEST, Command
+from ..model.commands import BENCH, BUILD, DEBUG, PROFILE, RUN, SANITIZE, TEST, TUNE, Command
 from . import options as o
 from .gfaas import options as gfaas
 from .options import COMPILERS, DIRECTORY, JSON, Option, choice, option
@@ -67,6 +67,8 @@ _ROWS = (
         "commands.debug:debug", command=DEBUG, passes_on="after --",
         options=(o.PROGRAMS, o.SEEDED_WORK, option("--block", "X,Y,Z", "stop in this block; default: 0"),
             option("--thread", "X,Y,Z", "stop in this thread; default: 0"), COMPILERS, JSON)),
+    CliCommand("tune", "search each sweep for its fastest variant, and keep that in vfunc.tuned.toml",
+        "commands.kernels:carry_out", (o.TUNING, COMPILERS, JSON), TUNE, passes_on="after --"),
     CliCommand("grade", "score this project, a submission or a class by the rubric",
         "commands.grade:grade", (o.TARGETS, o.GRADING, COMPILERS, JSON), TEST, exercise_action="grade"),
     CliCommand("report", "write the timings so far as a page; `report summary FILE` reads a .ncu-rep",
@@ -87,8 +89,9 @@ _ROWS = (
     CliCommand("cache", "inspect or trim the cache", "commands.machine:cache",
         (choice("stats", "verify", "gc", "clear", optional=True), DIRECTORY,
          option("--max-size", "SIZE", "for gc, instead of VFUNC_CACHE_SIZE"), JSON)),
-    CliCommand("export", "write build/build.ninja or compile_commands.json",
-        "commands.project:export", (choice("ninja", "compdb"), o.TARGETS, o.SELECTORS, COMPILERS, JSON)),
+    CliCommand("export", "write build/build.ninja, compile_commands.json, or a wheel of torch operators",
+        "commands.project:export", (choice("ninja", "compdb", "wheel"), o.TARGETS, o.SELECTORS,
+         option("-o --output", "DIR", "for a wheel; default: build/wheels"), COMPILERS, JSON)),
     CliCommand("ninja", "export build/build.ninja and run ninja on it",
         "commands.project:run_ninja", (DIRECTORY, COMPILERS), passes_on="everything"),
     CliCommand("local", "`local info`, and `local run FILE` in your own environment",

@@ -23,8 +23,10 @@ class BuildSettings(Table):
         "GPU at hand, or sm_80 without one. The innermost list wins."
     )
     std: f.Std | None = key('The C++ standard. The default is "c++20", or "c++17" before CUDA 12.')
-    flags: f.Flags = key("nvcc options for compiling, added to `-O3 -lineinfo`.", [])
-    defines: f.Sweeps = key("Macros. A list sweeps; text may use case values as `{{ n }}`.", {})
+    flags: f.Flags = key("nvcc options for compiling, added to `-O3 -lineinfo`. They may hold `{{ R }}`.", [])
+    defines: f.SweepTables = key(
+        "Macros. A list of values or of tables sweeps; text may use case values as `{{ n }}`.", {}
+    )
     include: f.Paths = key("Folders to search for headers.", [])
     preinclude: f.Paths = key("Headers to include before each source.", [])
     libs: f.Libraries = key('Libraries to link, such as "cublas". Without one the kernel is skipped.', [])
@@ -37,6 +39,7 @@ class Project(BuildSettings):
     """The project's name, and build settings for all of it."""
 
     name: str | None = key("Shown in listings. The default is the folder's name.")
+    version: str | None = key("Of an exported wheel. The default is 0+ and a digest of its contents.")
 
 
 class Kernel(BuildSettings):
@@ -50,7 +53,11 @@ class Kernel(BuildSettings):
     cluster: f.Expressions | None = key("1 to 3 expressions: the blocks of a cluster, on sm_90 and later.")
     rtol: f.Tolerance | None = key("Replaces the harness's, for this kernel alone.")
     atol: f.Tolerance | None = key("Replaces the harness's, for this kernel alone.")
-    params: f.Sweeps = key("Swept like `defines`, but for `entry`, expressions and Python keywords.", {})
+    params: f.SweepTables = key(
+        "Swept like `defines`, but for `entry`, `flags`, expressions, scalar arguments and Python keywords.",
+        {},
+    )
+    tune: bool = key("The sweep is a space for `vfunc tune` to search. Other commands use its winner.", False)
     where: f.Expressions = key('Expressions that prune the sweep, such as "BM * BN <= 4096".', [])
     requires: f.Expressions = key('Cases for which this is false are skipped: "m % BM == 0".', [])
     setup: f.Code | None = key(
@@ -105,7 +112,11 @@ class Target(BuildSettings):
 
     kernels: f.Paths = key("Names of `[kernels]` tables, or paths and globs of files.", ...)
     harness: str | None = key("The name of a `[harnesses]` table. Without one, kernels are whole programs.")
+    problem: f.Path | None = key(
+        "A problem of LeetGPU, GPU MODE, KernelBench or SOL-ExecBench, in place of a harness and cases."
+    )
     baseline: str | None = key('The kernel against which speed is given, or "reference".')
+    backward: str | None = key("The target that computes this one's gradients when it is a torch operator.")
     test: f.Cases = key("Cases for `vfunc test`: tables of values with an optional `name`. Lists sweep.", [])
     bench: f.Cases = key(
         "Cases for `vfunc bench`. Without them it uses the `test` cases, and the reverse.", []

@@ -12,7 +12,7 @@ from ..model.commands import Tool
 from ..model.expressions import ExpressionError
 from ..model.gpu import Gpu
 from ..model.plan import ExtensionOrder
-from ..model.results import Status
+from ..model.results import TOO_LARGE, Status
 from ..model.trace import THREAD_ORDERS
 from ..runtime.messages import BuiltExtension, CaseLayout, Checksums, PythonKernel, Refusal, RunnerReply
 from ..system.process import describe_exit
@@ -98,17 +98,19 @@ class Checker:
             os.unlink(candidate.path)
 
     def _load_requests(self, candidate: Candidate) -> list[_Request]:
+        names = {each["name"] for each in self._layout["parameters"] if each.get("param")}
+        own = {name: value for name, value in candidate.values.items() if name in names}
         if candidate.python:
             python = PythonKernel(
                 python=candidate.python,
                 library=candidate.path,
-                params=candidate.values,
-                values=self._case.values,
+                params={name: value for name, value in candidate.values.items() if name not in own},
+                values=self._case.values | own,
                 extensions=candidate.extensions,
             )
             return [("import_torch", {}), ("load_python", {"kernel": python})]
         kernel = {"path": candidate.path, "symbol": candidate.symbol, "geometry": self._geometry(candidate)}
-        return [("load", {**kernel, "no_threads": bool(self._why_no_threads(candidate))})]
+        return [("load", {**kernel, "scalars": own, "no_threads": bool(self._why_no_threads(candidate))})]
 
     def _geometry(self, candidate: Candidate) -> list[int]:
         try:
@@ -166,20 +168,31 @@ class Checker:
                 self._runner.stop()  # its CUDA context may be unusable now
             raise self._failure(candidate, refusal) from None
         if reply and reply.get("violations"):
+            remark = self._on_the_site(candidate, arguments) if method == "launch" else ""
             self._runner.stop()
-            raise KernelFailure("wrong", "\n".join(reply["violations"]))
+            raise KernelFailure("wrong", "\n".join(reply["violations"]) + remark)
         if reply and reply.get("claims_process") and self._runner is self._shared:
             self._own_runners[candidate.name], self._shared = self._runner, None
             self._executor.set_runner_aside(self._most_own_runners)
         return reply or {}
 
+    def _on_the_site(self, candidate: Candidate, launch: dict[str, Any]) -> str:
+        """A remark for a launch that wrote where it must not, if a site would see only its answer."""
+        if not self._case.site:
+            return ""
+        try:
+            self.call(candidate, "fetch")
+            cases, poison, input_set = self._executor.cases, launch["poison"], launch["input_set"]
+            report = cases.judge(self._case, False, poison, input_set, candidate.tolerance, self._timeout)
+        except (KernelFailure, CaseError):
+            return ""
+        return "" if report["complaint"] else f"; its answer is right, so {self._case.site} would pass it"
+
     def _failure(self, candidate: Candidate, refusal: Refusal) -> KernelFailure:
         details = refusal.details
         too_large = details.get("excess") or trace.exceeds_resources(details.get("error", {}), self._gpu)
         if candidate.swept and too_large:
-            return KernelFailure(
-                "skipped", f"exceeds the GPU's resources: {details.get('excess') or refusal}"
-            )
+            return KernelFailure("skipped", f"{TOO_LARGE}: {details.get('excess') or refusal}")
         kinds = [status for key, status in _STATUSES.items() if details.get(key)]
         failure = KernelFailure(kinds[0] if kinds else "error", str(refusal))
         if details.get("findings"):

@@ -7,6 +7,7 @@ artifacts that are built for it, and a job for each case.
 from typing import Any, Literal, NotRequired, TypedDict
 
 from .expressions import Tree
+from .winners import Won
 
 Value = bool | int | float | str
 Values = dict[str, Value]
@@ -29,6 +30,7 @@ class Parameter(TypedDict):
     unordered: bool  # its elements may be shuffled to make new inputs
     rtol: float | None
     atol: float | None
+    param: NotRequired[bool]  # a scalar for which a variant's param takes the place of the case's value
     struct: NotRequired[str]  # compiled code gets it as a field of this struct
 
 
@@ -46,6 +48,41 @@ class TensorSpec(Tolerance):
     phase: Literal["forward", "backward"] | None  # None unless gradients are checked
 
 
+class ProblemSpec(TypedDict):
+    """A public problem, whose code takes the place of a harness's functions."""
+
+    format: str  # its module in runtime/problems/
+    site: str
+    files: list[str]  # the first has the reference
+    score: str  # `last`, `mean` or `geom` of the bench cases, or `speed-up`; empty if the site has none
+    settable: NotRequired[list[str]]  # by `--param`, if that is not just the cases' values
+    params: NotRequired[Values]  # the case's values that differ from the problem's own
+    modules: NotRequired[dict[str, str]]  # the files that its code and a solution's import, by module name
+    gpus: NotRequired[list[str]]  # the models that it is meant for
+    skip: NotRequired[str]  # why none of its cases can run
+
+
+class SurveyedArgument(TypedDict):
+    name: str
+    role: Role
+    dtype: str
+    rank: int
+
+
+class SurveyedTest(TypedDict):
+    arguments: list[SurveyedArgument]
+    scalars: Values
+
+
+class Survey(TypedDict):
+    """What running a LeetGPU challenge tells of its tests."""
+
+    tests: list[SurveyedTest]
+    rtol: float
+    atol: float
+    takes_pointers: bool  # False if an argument is a Python object
+
+
 class Harness(TypedDict):
     """A declared harness in one case. Functions are named as `FILE:NAME` or `kernel:NAME`."""
 
@@ -58,6 +95,7 @@ class Harness(TypedDict):
     flops: Tree | None
     bytes: Tree | None
     tensors: NotRequired[TensorSpec]  # in place of `parameters`
+    problem: NotRequired[ProblemSpec]
 
 
 class Case(TypedDict):
@@ -82,12 +120,17 @@ class ProgramSpec(TypedDict):
 
 
 class Job(TypedDict, total=False):
-    """What one variant does in one case. If a `requires` rules the case out, there is only `skip`."""
+    """What one variant does in one case. If a `requires` rules the case out, it has no artifact."""
 
     artifact: str
-    values: Values
+    values: Values  # of its defines and params
+    arguments: Values  # those params that are scalars of the signature
+    compiled_in: list[str]  # the case values that the artifact is built for, if there are any
     program: ProgramSpec
     skip: str
+    # For a kernel with `tune = true`.
+    name: str  # of the variant that is used in this case
+    tuned_code: str  # the `code` of its winner, which may be empty; absent if no winner is used
 
 
 class ArtifactBase(TypedDict):
@@ -128,6 +171,7 @@ class PythonArtifact(ArtifactBase):
     packages: list[str]
     imports: list[str]
     module_folders: list[str]
+    generated: dict[str, str]  # by path below build/: its files, if they were given as text
 
 
 class ExtensionArtifact(ArtifactBase):
@@ -168,8 +212,22 @@ class LaunchSpec(TypedDict):
     cluster: NotRequired[list[Tree]]
 
 
+class Tunable(TypedDict):
+    """What a winner, and the memory of a search, depend on."""
+
+    used: bool  # it has `tune = true`
+    settings: str  # a digest of those that are a part of a winner's `code`
+    tables: str  # a digest of all that could change a verdict or a time
+    driver: list[str]
+    files: list[str]
+    folders: list[str]  # in which its headers or modules are looked for
+
+
 class Variant(TypedDict):
-    """A kernel with one value for each of its swept defines and params."""
+    """A kernel with one value for each of its swept defines and params.
+
+    A kernel with `tune = true` is one of these too, but each of its jobs may be of another variant.
+    """
 
     name: str  # such as `tiled[TILE=32]`
     base: str  # the kernel's name
@@ -178,8 +236,15 @@ class Variant(TypedDict):
     listed: bool  # False for a reference kernel that the target does not list
     files: list[str]
     launch: LaunchSpec | None  # if vfunc launches it
+    conditions: dict[str, Tree]  # its `requires`, by their texts
+    has_setup: bool
     artifacts: dict[str, Artifact]  # several, if a case's values reach the compiler
     jobs: list[Job]
+    params: list[str]  # the names of those values that are no defines
+    tunable: NotRequired[Tunable]  # if it stands for a whole space
+    # With `Selection.every_winner`: what `winners.choose` needs. `won` is empty for a default variant.
+    won: NotRequired[list[Won]]
+    default: NotRequired[bool]  # it is the first valid variant in one of the cases
     tolerance: NotRequired[Tolerance]  # if it has its own
     is_reference: NotRequired[bool]  # it is the harness's Python reference, timed as the baseline
 
@@ -199,6 +264,8 @@ class Target(TypedDict):
     harness: Literal["none", "driver", "declared"]
     baseline: str | None
     reference: str | None  # a variant whose outputs count as right
+    backward: str | None  # the target that computes its gradients
+    formulas: dict[str, Tree]  # of the values that all cases compute in the same way
     timeout: float | None
     gpu_type: str | None
     data: list[str]
@@ -273,6 +340,7 @@ Choice = dict[str, tuple[list[str], list[int]]]
 
 class Plan(TypedDict):
     name: str | None
+    version: str | None
     python: PythonSpec
     deps: dict[str, Dep]
     targets: dict[str, Target]
@@ -291,5 +359,7 @@ def artifacts_of(plan: Plan) -> list[Artifact]:
 
 def function_files(harness: Harness) -> list[str]:
     """The Python files of a harness's reference, check and generator."""
+    if "problem" in harness:
+        return harness["problem"]["files"]
     names = harness["reference"], harness["check"], harness["generator"]
     return [name.rpartition(":")[0] for name in names if name and not name.startswith("kernel:")]

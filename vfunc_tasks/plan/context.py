@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from ..model.plan import Mode, Value
-from ..model.request import HiddenCase, ProfileOptions
+from ..model.plan import Mode, Survey, Value
+from ..model.request import HiddenCase, ProfileOptions, Trial
+from ..model.winners import Winner
 
 
 class NamedFiles(NamedTuple):
@@ -14,6 +15,7 @@ class NamedFiles(NamedTuple):
     harness: str | None = None  # a driver's file
     function: str | None = None  # the one to call in a Python file
     profile: ProfileOptions | None = None
+    problem: str | None = None
 
 
 class Overrides(NamedTuple):
@@ -23,6 +25,18 @@ class Overrides(NamedTuple):
     params: Mapping[str, Value] | None = None  # these replace every case's values of the same names
     hidden_cases: Mapping[str, Sequence[HiddenCase]] | None = None  # by target; None unless for grading
     named: NamedFiles | None = None
+
+
+class Tuning(NamedTuple):
+    """What decides which variants of a kernel with `tune = true` are planned."""
+
+    gpu: str | None = None  # the model's name
+    winners: Sequence[Winner] = ()
+    selectors: Sequence[str] = ()  # those of `--kernel` that name values
+    sample: tuple[int, int] | None = None  # a count and a seed
+    every_winner: bool = False
+    searching: bool = False  # every sweep is treated as if it had `tune = true`
+    trial: Trial | None = None
 
 
 class Context(NamedTuple):
@@ -37,6 +51,7 @@ class Context(NamedTuple):
     sources: dict[str, str]  # by name: kernels that are given as text
     source_targets: list[str]  # the targets to which those kernels, or the named files, are added
     overrides: Overrides = Overrides()
+    tuning: Tuning = Tuning()
 
 
 class Tree(Protocol):
@@ -47,6 +62,15 @@ class Tree(Protocol):
     def is_folder(self, path: str) -> bool: ...
     def defines(self, path: str, function: str) -> bool: ...
     def takes_tensors(self, path: str, function: str) -> bool: ...
+    def text(self, path: str, limit: int) -> str | None:
+        """None if the file has more than `limit` bytes."""
+
+    def assume(self, texts: dict[str, str]) -> None:
+        """Answer from now on as if there were these files."""
+
+    def survey(self, paths: list[str]) -> Survey | str:
+        """The tests of the LeetGPU challenge with these files, or why they are unknown."""
+
     def includes(self, path: str, other: str) -> bool: ...
     def uses(self, paths: list[str], folders: list[str], marks: list[str]) -> list[str]:
         """Those `marks` that are a prefix of an outside header or module that the files use, at any depth."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..model import trace
 from ..model.gpu import Gpu
+from ..model.plan import Values
 from . import python_kernel
 from .arena import Arena, GpuArena, HostArena
 from .cpu import EmulatedDevice, HostDevice
@@ -114,10 +115,10 @@ class Runner(Service):
         arena = self._arena or HostArena(device, self._parameters, self._case["size"], copies=False)
         self._device, self._workspace = device, Workspace(device, arena, self._parameters, self._watch)
 
-    def _arguments(self) -> list[Any]:
+    def _arguments(self, own_scalars: Values) -> list[Any]:
         """The arguments for a kernel that is being loaded. Its `setup` always sees the first input set."""
         assert self._workspace
-        values = self._workspace.arguments(self._scalars)
+        values = self._workspace.arguments(self._scalars, own_scalars)
         self._workspace.reset(0xFF, 0)
         self._device.synchronize()
         return values
@@ -130,7 +131,7 @@ class Runner(Service):
             self._python.enter(name)
 
     def load(
-        self, name: str, path: str, symbol: str | None, geometry: list[int], no_threads: bool
+        self, name: str, path: str, symbol: str | None, geometry: list[int], scalars: Values, no_threads: bool
     ) -> RunnerReply:
         """Load a bare kernel by its `symbol`, or else a wrapper's library.
 
@@ -140,7 +141,7 @@ class Runner(Service):
         library = None if symbol else Library(path)
         if library and not self._gpu:
             self._use(EmulatedDevice(library))
-        arguments = pointers(self._arguments())
+        arguments = pointers(self._arguments(scalars))
         reply: RunnerReply = {}
         if library:
             launch = library.bind("vfunc_launch", arguments, geometry)
@@ -162,16 +163,17 @@ class Runner(Service):
     def import_torch(self, name: str) -> None:
         if not self._python:
             python_kernel.import_torch(emulated=not self._gpu)
+            from .problems import adapter_for
             from .pytorch.kernels import PythonKernels
 
-            self._python = PythonKernels(self._gpu, self.ask_parent)
+            self._python = PythonKernels(self._gpu, self.ask_parent, adapter_for)
 
     def load_python(self, name: str, kernel: PythonKernel) -> RunnerReply:
         self._activate(name)
         if not self._gpu:
             self._use(HostDevice())
         assert self._python and self._case and self._workspace
-        values = self._arguments()
+        values = self._arguments({})
         with self._checking_trace():
             self._kernels[name] = self._python.load(name, kernel, self._case, self._workspace, values)
         return self._claim(name)

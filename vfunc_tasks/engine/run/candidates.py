@@ -50,6 +50,7 @@ def stage(builds: Builds, kernel: KernelCase, folder: str) -> Candidate:
                 entry=artifact["entry"],
                 setup=artifact["setup"],
                 slow=artifact["slow"],
+                for_kwargs=variant["params"],
             )
             if "is_reference" in variant:
                 python["is_reference"] = True

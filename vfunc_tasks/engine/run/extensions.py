@@ -59,14 +59,14 @@ class Extensions:
             os.path.relpath(path, project.root) if self._is_inside(path) else path
             for path in order["include"]
         ]
-        context = planning.context_for(project.request, builds.context.machine)._replace(emit=[], purpose="")
+        context = planning.context_for(project.request, builds.context.machine)._replace(emit=[])
         name = builds.name_for(f"{candidate.name}/{order['name']}", repr(order | {"key": ""}))
         artifact, steps = ordered_extensions.plan(
             order | {"files": files, "include": include},
             self._run.target_name,
             name,
             context,
-            plan_cache.tree_of(project.files),
+            plan_cache.tree_of(project, context),
         )
         for step in steps.values():
             builds.add(step)

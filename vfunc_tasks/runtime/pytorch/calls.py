@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ...model.layout import OUTPUT_ROLES, Resolved
-from ...model.plan import Values
 from ..device import Fault, Kernel
-from ..messages import Leaf, Refusal, TensorCall
+from ..messages import Leaf, PythonKernel, Refusal, TensorCall
 from ..usercode import UserCode
 from ..workspace import Workspace
 from . import arguments, entries, nests
@@ -28,8 +27,11 @@ class Function(NamedTuple):
 class Caller:
     """What the two kinds of harness share. `buffers` are the arguments that the signature describes."""
 
-    def __init__(self, user: UserCode, allocator: Allocator, buffers: dict[str, Any], params: Values) -> None:
-        self._user, self._allocator, self._buffers, self._params = user, allocator, buffers, params
+    def __init__(
+        self, user: UserCode, allocator: Allocator, buffers: dict[str, Any], kernel: PythonKernel
+    ) -> None:
+        self._user, self._allocator, self._buffers = user, allocator, buffers
+        self._params, self._for_kwargs = kernel["params"], kernel["python"].get("for_kwargs", [])
         self._returned: Any = None
 
     @contextlib.contextmanager
@@ -83,11 +85,12 @@ class DeclaredCaller(Caller):
 
     def _bound(self, function: Function, leading: list[Any], parameters: list[Resolved]) -> Callable[[], Any]:
         signature = entries.signature_of(function.call)
-        keywords: dict[str, Any] = entries.keywords_for(signature, self._params)
+        keywords: dict[str, Any] = entries.keywords_for(signature, self._params, self._for_kwargs)
         by_position, by_name = entries.choose(function.title, signature, len(leading), parameters, keywords)
         self._given = {*by_position, *by_name}
         keywords |= {name: self._buffers[name] for name in by_name}
-        return partial(function.call, *leading, *(self._buffers[name] for name in by_position), **keywords)
+        call = entries.with_triton_options(function.call, self._params, keywords)
+        return partial(call, *leading, *(self._buffers[name] for name in by_position), **keywords)
 
     def _kernel(
         self,
@@ -111,21 +114,9 @@ class DeclaredCaller(Caller):
         self._allocator.poison(poison)
         self._before = self._workspace.output_checksums() if self._may_return else []
 
-    def _by_output(self) -> dict[str, Any]:
-        """The returned values, if there is one for each output, or for each that is not also an input."""
-        returned, names = self._returned, [each["name"] for each in self._outputs]
-        if isinstance(returned, dict):
-            return {name: returned[name] for name in names if name in returned}
-        values = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if not (self._is_reference or all(isinstance(value, torch.Tensor) for value in values)):
-            return {}
-        new = [each["name"] for each in self._outputs if each["role"] != "inout"]
-        absent = [name for name in names if name not in self._given]
-        matching = next((each for each in (names, new, absent) if len(each) == len(values)), [])
-        return dict(zip(matching, values, strict=False))
-
     def _collect(self) -> None:
-        returned = self._by_output() if self._may_return else {}
+        roles = {each["name"]: each["role"] for each in self._outputs if self._may_return}
+        returned = entries.by_output(self._returned, roles, self._given, self._is_reference)
         returned = {name: value for name, value in returned.items() if value is not self._buffers[name]}
         self._may_return = bool(returned)
         for output in self._outputs:
@@ -202,14 +193,15 @@ class TensorCaller(Caller):
         self, function: Function, leading: list[Any], positional: list[Any], keywords: dict[str, Any]
     ) -> Callable[[], Any]:
         signature = entries.signature_of(function.call)
-        keywords = keywords | entries.keywords_for(signature, self._params)
+        keywords = keywords | entries.keywords_for(signature, self._params, self._for_kwargs)
         try:
             if signature:
                 signature.bind(*leading, *positional, **keywords)
         except TypeError as error:
             message = f"{function.title} cannot be called as the reference is: {error}"
             raise Refusal(message, mismatch=True) from None
-        return partial(function.call, *leading, *positional, **keywords)
+        call = entries.with_triton_options(function.call, self._params, keywords)
+        return partial(call, *leading, *positional, **keywords)
 
     def _prepare(self, poison: int, input_set: int) -> None:
         self._returned, self._input_set = None, input_set
@@ -238,7 +230,11 @@ class TensorCaller(Caller):
             )
             raise _wrong(f"it returned {mine}, where the reference returns {theirs}")
         for name, value in found.items():
-            leaf, wanted = nests.leaf_of(value), expected[name]
+            wanted = expected[name]
+            if self._call["any_dtype"] and nests.is_dense(value) and "." in wanted["type"]:
+                alike = value.is_floating_point() == (dtype := nests.torch_type(wanted)).is_floating_point
+                value = found[name] = value.to(dtype) if alike else value
+            leaf = nests.leaf_of(value)
             if leaf != wanted and not (type(value) is int and wanted["type"] == "float"):
                 mine = _leaf_text(leaf) if leaf else nests.describe(value)
                 raise _wrong(f"`{name}` is {mine}, where the reference's is {_leaf_text(wanted)}")

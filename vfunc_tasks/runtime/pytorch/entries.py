@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -13,6 +14,7 @@ from ...model.plan import Values
 from ..messages import Refusal
 
 _PYBIND_SIGNATURE = re.compile(r"\w+\((.*)\) -> ")
+_TRITON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _TENSOR = "Tensor"  # the annotation of a native function's parameter that takes one
 
 
@@ -47,8 +49,28 @@ def signature_of(function: Callable[..., Any]) -> Signature | None:
         return None
 
 
-def keywords_for(signature: Signature | None, params: Values) -> Values:
-    return {key: value for key, value in params.items() if signature and key in signature.parameters}
+def keywords_for(signature: Signature | None, values: Values, for_kwargs: list[str]) -> Values:
+    """The variant's values that the function names. Its `**kwargs` gets those in `for_kwargs`."""
+    own = signature.parameters.values() if signature else ()
+    names = [name for each in own for name in (for_kwargs if each.kind is each.VAR_KEYWORD else [each.name])]
+    return {key: value for key, value in values.items() if key in names}
+
+
+def with_triton_options(function: Callable[..., Any], values: Values, taken: Values) -> Callable[..., Any]:
+    """Triton's launch options that the function has not `taken` are set on each launch that it makes."""
+    options = {name: values[name] for name in _TRITON_OPTIONS if name in values and name not in taken}
+    if not (options and (jit := sys.modules.get("triton.runtime.jit"))):
+        return function
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        run = jit.JITFunction.run
+        jit.JITFunction.run = lambda kernel, *args, **kwargs: run(kernel, *args, **kwargs | options)
+        try:
+            return function(*arguments, **named)
+        finally:
+            jit.JITFunction.run = run
+
+    return call
 
 
 def _names_its_inputs(own: list[Parameter], parameters: list[Resolved]) -> bool:
@@ -100,3 +122,19 @@ def choose(
             return [each["name"] for each in chosen], []
     why = _misfit(signature, leading, parameters, keywords)
     raise Refusal(f"{title} cannot be called as the signature says: {why}", mismatch=True)
+
+
+def by_output(
+    returned: Any, roles: Mapping[str, str], given: Collection[str], any_type: bool = False
+) -> dict[str, Any]:
+    """The returned values, if there is one for each output, or for each that is not also an input."""
+    names = list(roles)
+    if isinstance(returned, dict):
+        return {name: returned[name] for name in names if name in returned}
+    values = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not (any_type or all(isinstance(value, torch.Tensor) for value in values)):
+        return {}
+    new = [name for name in names if roles[name] != "inout"]
+    absent = [name for name in names if name not in given]
+    matching = next((each for each in (names, new, absent) if len(each) == len(values)), [])
+    return dict(zip(matching, values, strict=False))
