@@ -349,8 +349,8 @@ def test_several_places_at_once_and_one_that_fails_costs_the_others_nothing(scal
 
 
 @pytest.mark.skipif(has_gpu(), reason="the coordinator has a GPU")
-def test_a_pool_with_no_gpu_profiles_nothing(scale):
-    run = scale.vfunc("profile")
+def test_a_pool_with_no_gpu_times_nothing(scale):
+    run = scale.vfunc("bench")
     assert run.code == 5 and "the pool cpu of remote has no GPU" in run.stderr
 
 
