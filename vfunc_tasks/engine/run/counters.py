@@ -111,8 +111,8 @@ def _notes(counted: Counted, launches: list[CountedLaunch], spec: ProfileSpec) -
     notes = {
         "it is too large to emulate whole, so only a sample of its blocks ran: the counts are scaled "
         "to the grid, and its answer is not checked (`vfunc test` does that)": counted.is_partial,
-        f"it then launched {dependent} on incomplete data, which matters if the data decides "
-        "addresses or branches": dependent,
+        f"an earlier launch was cut short, so {dependent} ran on incomplete data, which matters if the data "
+        "decides addresses or branches": dependent,
         f"it could not run {lost} on that data, so those lines have no counts": lost,
         "it makes too many launches to count them all, so the later ones are missing": counted.has_uncounted,
         "the emulator ignores the profile's `nvtx_range`": spec["nvtx_range"],
