@@ -141,7 +141,7 @@ def test_a_right_program_does_not_fail_for_the_blocks_that_sampling_leaves_out(l
     lab.write("a.cu", source)
     result = lab.ok("profile", "a.cu", "--on", "cpu").result
     assert {(4, "global_store"), (7, "global_load")} <= set(figures(result))
-    assert any("`follow` on incomplete data" in note for note in result["notes"])
+    assert any("`follow` ran on incomplete data" in note for note in result["notes"])
 
 
 @pytest.mark.slow
