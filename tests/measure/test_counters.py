@@ -110,9 +110,10 @@ def test_a_small_case_is_checked_and_a_large_one_is_sampled_and_says_so(transpos
     transpose.edit("k.cu", "  y[i", "  for (int r = 0; r < n; ++r) y[i")
     run = transpose.text("profile", "--on", "cpu")
     assert run.code == 0 and "Sampled t/k" in run.stdout and "its answer is not checked" in run.stderr
+    assert run.stderr.count("; 1 sampled") == 1
     result = transpose.ok("profile", "--on", "cpu").result
     assert figures(result)[3, "global_store"] == (1 << 25, 1 << 30, 1 << 27)
-    assert result["profiles"][0]["launches"][0]["blocks_counted"] < 10
+    assert result["profiles"][0]["launches"][0]["blocks_counted"] < 10 and result["unchecked"]
     transpose.edit("k.cu", "= x[j * n + i]", "= x[j * n + i + (blockIdx.y > 0) * 4000000] + 1")
     assert "k.cu:3: x[" in transpose.vfunc("profile", "--on", "cpu").result["message"]
     transpose.edit("k.cu", " + (blockIdx.y > 0) * 4000000", "")

@@ -142,6 +142,5 @@ def test_an_unmasked_triton_store_is_not_hidden_by_torchs_allocator(lab):
     )
     run = lab.vfunc("sanitize")
     found = run.result.get("findings", ())
-    assert [(f["kind"], f["file"], f["line"]) for f in found] == [("out-of-bounds", "kernels/k.py", 6)], (
-        run.stderr
-    )
+    places = [(each["kind"], each.get("file"), each.get("line")) for each in found]
+    assert places == [("out-of-bounds", "kernels/k.py", 6)], (found, run.stderr)

@@ -8,6 +8,7 @@ from vfunc_tasks.runtime.arrays import numpy_type, to_torch
 from vfunc_tasks.runtime.compare import Expectation
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("tensors")]
+REAL = [name for name in DTYPES if not name.startswith("c")]  # a complex buffer comes as its parts
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def test_the_words_are_those_of_splitmix64(tensors):
     assert tensors.to_numpy(tensors._words(1234567, slice(0, 4))).view(np.uint64).tolist() == published
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", REAL)
 def test_a_seed_gives_the_same_bytes_on_any_device_and_in_any_chunks(tensors, make, dtype):
     other = make("cpu")
     other.chunk = 1001
@@ -75,7 +76,7 @@ def test_integers_cover_their_range(tensors, dtype, low, high):
     assert low <= int(values.min()) <= low + margin and high - 1 - margin <= int(values.max()) < high
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", REAL)
 def test_verdicts_and_messages_are_those_of_numpy(tensors, dtype):
     rng, kind, said = np.random.default_rng(0), numpy_type(dtype), set()
     tensors.chunk = 700

@@ -42,11 +42,20 @@ def test_a_right_kernel_passes_or_is_skipped_with_its_line(lab):
     queries = """assert torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0)
     assert torch.cuda.get_device_properties(x.device).multi_processor_count > 0
     assert triton.runtime.driver.active.get_current_target().backend == "cuda"
-    with torch.cuda.stream(side := torch.cuda.Stream()): torch.cuda.current_stream().wait_stream(side)"""
+    with torch.cuda.stream(side := torch.cuda.Stream()): torch.cuda.current_stream().wait_stream(side)
+    assert x.device == torch.device("cuda", x.get_device()) == torch.ones(1, device=x.device).device
+    assert x.device == triton.runtime.driver.active.get_active_torch_device()
+    with torch.autocast("cuda"), torch.cuda.nvtx.range("a"): assert (x[None] @ x[:, None]).dtype == torch.half"""
+    sizes = "[triton.Config({'n': n}) for n in (1, 1000)]"
+    pruned = f"@triton.autotune({sizes}, [], {{'early_config_prune': lambda all, *_, **__: all[1:]}})"
+    falling = "(-1.0 - tl.arange(0, 4)).to(tl.bfloat16)"
     passing = {
         "libdevice": kernel("2 * libdevice.asinh(libdevice.sinh(v)) * libdevice.pow(v * v + 1, 0.0)"),
         "bf16": kernel("v * -tl.sum(-tl.full([4], 0.5, tl.bfloat16)).to(tl.float32)"),
+        "bf16_argmax": kernel(f"2 * v + tl.argmax({falling}, 0)"),
+        "bf16_cumsum": kernel(f"v * tl.sum(tl.cumsum({falling}, 0).to(tl.float32)) / -10"),
         "queries": kernel(before=queries),
+        "pruned": kernel(decorator=pruned).replace("](x, y, n)", "](x, y)"),
     }
     assembly = 'tl.inline_asm_elementwise("add.f32 $0, $1, $1;", "=f,f", [v], tl.float32, True, 1)'
     skipped = {
@@ -54,7 +63,7 @@ def test_a_right_kernel_passes_or_is_skipped_with_its_line(lab):
         "bessel": (kernel("2 * v + 0 * libdevice.j0(v)"), "libdevice.j0 of fp32 (kernels/bessel.py:9)"),
         "counter": (kernel(store="for j in range(2, 3): " + STORE.format("v * j.to(tl.float32)")), "no `to`"),
         "graph": (kernel(before="torch.cuda.CUDAGraph()"), "a CUDA graph (kernels/graph.py:11)"),
-        "compiled": (kernel(before="k.warmup(x, y, n, grid=(1,)).n_regs"), "`n_regs` of a compiled Triton"),
+        "compiled": (kernel(before="k[(1,)](x, y, n).n_regs"), "`n_regs` of a compiled Triton"),
         "timed": (kernel(before="triton.testing.do_bench(lambda: 0)"), "timing with Triton"),
     }
     failing = {"wrong": kernel("libdevice.tanh(v)"), "crashed": kernel("v.no_such_thing")}

@@ -11,10 +11,11 @@ KERNEL = """
 __global__ void k(const float* x, float* y, int n, int fault, int us) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
 #ifdef REAL_CLOCK
-  for (long long start = clock64(); clock64() - start < 1000LL * us;) {}
+  for (long long start = clock64(); clock64() - start < (fault == 3 ? 5000000000LL : 1000LL * us);) {}
+#else
+  for (volatile int forever = fault == 3; forever;) {}
 #endif
   if (fault == 2) *(volatile float*)nullptr = 0;
-  for (volatile int forever = fault == 3; forever;) {}
   if (i < n) y[i] = (fault == 1 || (fault == 4 && n % 32) ? 3 : 2) * x[i];
 }
 void scale(const float* x, float* y, int n, int fault, int us) {

@@ -85,6 +85,15 @@ def test_a_failing_variant_costs_only_itself_however_fast_it_is(lab):
     assert screened(again) == [] and again.result["search"]["counts"] == counts
 
 
+def test_an_expression_that_fails_for_one_variant_costs_only_that(lab):
+    lab.describe('params = { fault = 0, A = [1, 0, 3], US = "{{ 600 // A }}" }')
+    winner = lab.ok("tune").result
+    assert (winner["params"]["A"], winner["search"]["counts"]["error"]) == (3, 1)
+
+    lab.describe('params = { fault = 0, A = [1, 2], US = "{{ 600 // A }}" }')
+    assert "the sweep has lost the kept winner of `k`" in lab.text("tune").stderr
+
+
 def test_nothing_is_kept_if_no_variant_passes_every_test_case(lab):
     lab.describe(f"params = {{ fault = {WRONG_IF_RAGGED}, US = [100, 200] }}")
     run = lab.vfunc("tune")

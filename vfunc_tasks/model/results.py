@@ -175,6 +175,7 @@ class Observed(Timing, Resources, total=False):
     profiles: list[Profile]
     counters: list[Counter]
     occupancy: float
+    unchecked: bool
     path: str
     # For gfaas's JSON.
     streams: list[str]

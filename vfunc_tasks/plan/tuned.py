@@ -41,9 +41,15 @@ class TunedKernel:
     @cached_property
     def winners(self) -> list[tuple[Winner, Point]]:
         """On every GPU, but only those that the sweep still has."""
+        return [(winner, point) for winner, point in self._stored() if point is not None]
+
+    @property
+    def lost_winners(self) -> list[Winner]:
+        return [winner for winner, point in self._stored() if point is None]
+
+    def _stored(self) -> list[tuple[Winner, Point | None]]:
         own = (w for w in self._tuning.winners if (w["target"], w["kernel"]) == (self.target, self.name))
-        found = ((winner, self.sweep.like(winner["params"])) for winner in own)
-        return [(winner, point) for winner, point in found if point is not None]
+        return [(winner, self.sweep.like(winner["params"])) for winner in own]
 
     def space_for(self, case: Values, within: Space | None = None) -> Space:
         """The variants whose `requires` hold in this case."""

@@ -249,6 +249,7 @@ class Result(Model):
         "From `profile`: the theoretical occupancy of the busiest launch, 0 to 1."
     )
     counters: list[Counter] | None = about("From `profile`: a row for each source line and kind.")
+    unchecked: bool | None = about("From `profile` on a CPU: it was too large for its answer to be checked.")
     previous_counts: PreviousCounts | None = about("Those of the last profile, if the kernel changed since.")
     step: Literal["test", "sanitize", "bench"] | None = about("From `grade`: the step that was run.")
     submission: str | None = about("From `grade`: the submission's name.")

@@ -186,7 +186,7 @@ class Expectation:
 
     def _wrong(self, arrays: Arrays, got: Array, expected: Array) -> Array:
         if self._exact:
-            if self._buffer["dtype"] == "bool":  # as a bool, poison would equal `true`
+            if self._buffer["dtype"] == "bool" and got.itemsize == 1:  # as a bool, poison would equal `true`
                 got = got.view(arrays.xp.uint8)
             got, expected = arrays.for_exact_comparison(got, expected)
             return got != expected

@@ -13,7 +13,7 @@ from ..engine.project.context import BuildContext
 from ..engine.project.machine import LocalMachine
 from ..engine.project.state import Memory, ProjectState
 from ..engine.run.runner_pool import RunnerPool
-from ..errors import VfuncError
+from ..errors import ManifestError, VfuncError
 from ..model.commands import CONTEST, SCREEN, TEST, TUNE, Command
 from ..model.events import DeviceChosen, Event, Notice, StepFinished, StepMeasured, StepStarted, step_record
 from ..model.request import RunOptions, Trial
@@ -102,7 +102,10 @@ class Batches:
     def compile(self, compilers: RunnerPool, point: Point, case: int) -> Compiled:
         project = self._state(SCREEN, [point], [case], self._project.request.run)
         backend = LocalBackend(BuildContext(project, self._site.machine), compilers)
-        [run] = pipeline.plan_runs(project, backend)[1]
+        try:
+            [run] = pipeline.plan_runs(project, backend)[1]
+        except ManifestError as error:  # an expression that fails with this variant's values
+            return Compiled(point, Outcome(status="error", message=str(error)))
         schedule.run(backend.build_tasks([]), backend.jobs)
         [kernel] = run.kernels
         if outcome := backend.settled(run, kernel):

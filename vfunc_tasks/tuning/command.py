@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, cast
 
 from threadpoolctl import threadpool_limits
@@ -26,7 +26,7 @@ from ..errors import UsageError, VfuncError
 from ..manifest import NAME
 from ..model.commands import TUNE
 from ..model.events import SearchProgress, StepPlanned
-from ..model.plan import Plan, Target, Variant, function_files
+from ..model.plan import Case, Plan, Target, Variant, function_files
 from ..model.results import FailedVariant, Outcome, Status
 from ..model.results import Search as Summary
 from ..model.winners import FILE, Winner
@@ -201,10 +201,19 @@ class _Tuning:
         strategy = Strategy(self._space, axes, project.request.run.seed + len(journal.entries))
         cases = self._subject.target["cases"]
         tests = [index for index, case in enumerate(cases) if "test" in case["sets"] and index != goal.case]
+        self._warn_before_searching(cases)
         contest = Contest(self._batches, goal.case, tests, goal.options)
         observer = Observer(self._require_unchanged, self._progress, self._keep)
         winner = Search(self._site, self._batches, contest, journal, strategy, goal, observer).run()
         self._report(winner, self._summary(strategy))
+
+    def _warn_before_searching(self, cases: Sequence[Case]) -> None:
+        tuned, note = self._tuned, self._project.note
+        if not any("test" in case["sets"] and case["values"] != self._case["values"] for case in cases):
+            note(f"`{tuned.target}` has no other test case, so the winner is checked in the bench case alone")
+        for winner in tuned.lost_winners:
+            if (winner["gpu"], winner["case"]) == (self._gpu, self._case["values"]):
+                note(f"the sweep has lost the kept winner of `{tuned.name}`, so this search replaces it")
 
     def _goal(self, first: Point, deadline: float, variants: int | None) -> Goal:
         tuned, (_, target, variant, case), values = self._tuned, self._subject, self._case["values"]
@@ -241,11 +250,13 @@ class _Tuning:
         event = SearchProgress(self._step, self._extent, len(entries), failed)
         if leader is not None:
             event = event._replace(best=self._batches.name(leader), best_us=entries[leader].us or 0)
-        elif failed and not self._warned:  # the user may rather mend it than wait
+        elif failed and not self._warned and math.isinf(self._journal.best_us):
+            # The user may rather mend it than wait.
             point, entry = next(
                 pair for pair in entries.items() if pair[1].us is None and pair[1].fate != "too_large"
             )
-            self._project.note(f"no variant has passed yet; {self._batches.name(point)}: {entry.message}")
+            why = entry.message.partition("\n")[0]
+            self._project.note(f"no variant has passed yet; {self._batches.name(point)}: {why}")
             self._warned = True
         self._project.emit(event)
 

@@ -46,6 +46,11 @@ def _error_record(error: VfuncError) -> Mapping[str, str | int]:
     return record
 
 
+def _verb(result: Result) -> str:
+    is_sampled = result["status"] == "passed" and result.get("unchecked")
+    return _SAMPLED if is_sampled else _VERDICTS[result["status"]][0]
+
+
 class Report:
     def __init__(
         self, name: str, form: Form, verbose: bool, out: Terminal, err: Terminal, command: Command = BUILD
@@ -195,12 +200,8 @@ class Report:
             lines = []
         if interactive and passed:
             return
-        text, (verb, style) = result_name(result) + self._remarks(result), _VERDICTS[result["status"]]
-        if any(
-            "blocks_counted" in launch for each in result.get("profiles", ()) for launch in each["launches"]
-        ):
-            verb = "Sampled"  # its answer is unchecked
-        terminal.status(verb, text if passed else f"{text}: {result['message']}", style)
+        text, (_, style) = result_name(result) + self._remarks(result), _VERDICTS[result["status"]]
+        terminal.status(_verb(result), text if passed else f"{text}: {result['message']}", style)
         for profile in result.get("profiles", ()) if self.form == "text" else ():
             from .profiles import show_profile
 
@@ -264,12 +265,13 @@ class Report:
                 self.err.labelled("help", advice)
 
     def _summary(self) -> str:
-        steps, results = Counter(s["status"] for s in self.steps), Counter(r["status"] for r in self.results)
+        steps, verbs = Counter(s["status"] for s in self.steps), Counter(map(_verb, self.results))
         text = f"{len(self.steps)} {plural(len(self.steps), 'step')}"
         if self._changed or steps.keys() - {"cached"}:
             counts = (f"{steps[status]} {status}" for status in get_args(events.StepStatus) if steps[status])
             text += f" in {time.monotonic() - self._began:.1f}s: {', '.join(counts)}"
         else:
             text += ": nothing to do"
-        verdicts = (f"{results[s]} {verb.lower()}" for s, (verb, _) in _VERDICTS.items() if results[s])
+        in_order = [_SAMPLED, *(verb for verb, _ in _VERDICTS.values())]
+        verdicts = (f"{verbs[verb]} {verb.lower()}" for verb in in_order if verbs[verb])
         return f"{text}; {', '.join(verdicts)}" if self.command.tool else text

@@ -34,7 +34,7 @@ def count(
         return counted.run
     # What a program makes of the results of a few blocks says nothing about it.
     is_unchecked = counted.is_partial or counted.run["status"] == "timeout"
-    checked = Measurement(status="passed") if is_unchecked else check()
+    checked = Measurement(status="passed", unchecked=True) if is_unchecked else check()
     if checked["status"] != "passed":
         return checked
     if not counted.is_partial and counted.run["status"] != "passed":
@@ -108,9 +108,12 @@ def _notes(counted: Counted, launches: list[CountedLaunch], spec: ProfileSpec) -
         dict.fromkeys(f"`{each['name']}`" for each in launches if not each["has_all_inputs"])
     )
     lost = ", ".join(dict.fromkeys(f"`{each['name']}`" for each in launches if not each["blocks_counted"]))
+    has_ended_badly = counted.run["status"] == "crashed" or counted.run.get("exit_code")
+    failure = counted.run.get("message", "").partition("\n")[0] if has_ended_badly else ""
     notes = {
-        "it is too large to emulate whole, so only a sample of its blocks ran: the counts are scaled "
+        "it is too large to emulate whole, so only some of its blocks ran: the counts are scaled "
         "to the grid, and its answer is not checked (`vfunc test` does that)": counted.is_partial,
+        f"it then failed, perhaps only for the blocks that were left out: {failure}": failure,
         f"an earlier launch was cut short, so {dependent} ran on incomplete data, which matters if the data "
         "decides addresses or branches": dependent,
         f"it could not run {lost} on that data, so those lines have no counts": lost,

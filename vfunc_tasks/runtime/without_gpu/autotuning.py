@@ -1,4 +1,4 @@
-"""Triton's autotuner without a GPU: it takes the first configuration, and says if trials would do harm."""
+"""Triton's autotuner without a GPU: it takes the first fit configuration, and says if trials would do harm."""
 
 import ctypes
 from collections.abc import Callable
@@ -14,15 +14,18 @@ def _contents(buffers: list[Buffer]) -> dict[str, bytes]:
     return {buffer.name: ctypes.string_at(buffer.start, buffer.end - buffer.start) for buffer in buffers}
 
 
-def _accumulated(run: Callable[[], object], protected: set[str]) -> list[str]:
-    """Run the kernel, and return the arguments that a second run would change again. That run is undone."""
+def _accumulated(run: Callable[[], bool], protected: set[str]) -> list[str]:
+    """Run the kernel, and return the arguments that a second run would change again. That run is undone.
+
+    `run` returns whether a GPU would have had trials.
+    """
     Watcher.wanted, Watcher.last = True, None
     try:
-        run()
+        has_trials = run()
     finally:
         Watcher.wanted = False
     launch = Watcher.last
-    if not launch or not (suspects := (launch.read & launch.written) - protected):
+    if not has_trials or not launch or not (suspects := (launch.read & launch.written) - protected):
         return []
     written = [buffer for buffer in launch.buffers if buffer.name in launch.written]
     once = _contents(written)
@@ -36,21 +39,26 @@ def _accumulated(run: Callable[[], object], protected: set[str]) -> list[str]:
 def install() -> None:
     run = Autotuner.run
 
-    def run_first(self: Any, *args: Any, **kwargs: Any) -> Any:
-        """Each configuration must give the right answer, so one is enough."""
-        configs, self.configs = self.configs, self.configs[:1]
-        has_hook = self.user_defined_pre_hook or any(config.pre_hook for config in configs)
-        if len(configs) == 1 or has_hook or kwargs.get("warmup"):
+    def run_without_trials(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_first, self.cache_results = not self.cache, False
+        results = []
+
+        def launch() -> bool:
+            results.append(run(self, *args, **kwargs))
+            return len(getattr(self, "configs_timings", ())) > 1
+
+        has_hook = self.user_defined_pre_hook or any(config.pre_hook for config in self.configs)
+        if not is_first or len(self.configs) == 1 or has_hook or kwargs.get("warmup"):
             return run(self, *args, **kwargs)
         file, line = records.place()
-        for name in _accumulated(
-            lambda: run(self, *args, **kwargs), {*self.restore_value, *self.reset_to_zero}
-        ):
+        for name in _accumulated(launch, {*self.restore_value, *self.reset_to_zero}):
             records.write(
                 "note",
                 f"it autotunes `{self.base_fn.__name__}` ({file}:{line}), which updates `{name}` in place: "
                 f'on a GPU each trial updates it again, so give `autotune` restore_value=["{name}"]',
             )
-        return None
+        return results[0]
 
-    Autotuner.run = run_first
+    Autotuner.run = run_without_trials
+    # Each configuration that is left after pruning must give the right answer, so the first one wins a tie.
+    Autotuner._bench = lambda *args, **kwargs: [0.0, 0.0, 0.0]

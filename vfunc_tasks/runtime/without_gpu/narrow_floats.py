@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, ReduceOps, TensorHandle
+from triton.runtime.interpreter import InterpreterBuilder, ReduceOps, ScanOps, TensorHandle
 
 _NARROW = {"bf16": torch.bfloat16, "fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
 _FLOATS = _NARROW | {"fp16": torch.float16, "fp32": torch.float32, "fp64": torch.float64}
@@ -48,9 +48,28 @@ def _in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
     return compute
 
 
+def _along_an_axis_in_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """For a reduction or a scan, which may return indices beside its values."""
+
+    def compute(self: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+        if _name(value.dtype) not in _NARROW:
+            return operation(self, value, *args, **kwargs)
+
+        def narrowed(part: Any) -> Any:
+            if _name(part.dtype) != "fp32":
+                return part
+            data = _rounded(part.handle.data, value.dtype).data
+            return self.to_tensor(data if part.type.is_block() else data[0], value.dtype)
+
+        result = operation(self, self.to_tensor(widened(value.handle).data, tl.float32), *args, **kwargs)
+        return [*map(narrowed, result)] if isinstance(result, tuple | list) else narrowed(result)
+
+    return compute
+
+
 def install() -> None:
     builder = InterpreterBuilder
-    cast, convert, dot, add_up = builder.cast_impl, builder.create_fp_to_fp, builder.create_dot, ReduceOps.sum
+    cast, convert, dot = builder.cast_impl, builder.create_fp_to_fp, builder.create_dot
 
     def cast_impl(self: Any, value: Any, dtype: Any) -> Any:
         if _name(dtype) in _NARROW:
@@ -62,15 +81,9 @@ def install() -> None:
             return convert(self, value, dtype, rounding)
         return _rounded(widened(value).data, dtype, towards_zero=str(rounding).endswith("RTZ"))
 
-    def total(self: Any, value: Any) -> Any:
-        if _name(value.dtype) not in _NARROW:
-            return add_up(self, value)
-        data = np.sum(widened(value.handle).data, axis=self.axis, keepdims=self.keep_dims)
-        return self.to_tensor(
-            _rounded(np.atleast_1d(data), value.dtype).data.reshape(data.shape), value.dtype
-        )
-
-    builder.cast_impl, builder.create_fp_to_fp, ReduceOps.sum = cast_impl, create_fp_to_fp, total
+    builder.cast_impl, builder.create_fp_to_fp = cast_impl, create_fp_to_fp
+    for owner, name in ((ReduceOps, "sum"), (ReduceOps, "min_max"), (ScanOps, "cumsum"), (ScanOps, "cumprod")):
+        setattr(owner, name, _along_an_axis_in_float32(getattr(owner, name)))
     builder.create_dot = lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
     builder.get_bf16 = lambda self, value: _rounded([value], tl.bfloat16)
     for name in ("binary_op", "unary_op", "create_fma", "create_clampf"):

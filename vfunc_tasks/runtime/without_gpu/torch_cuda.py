@@ -31,6 +31,7 @@ DEVICE = SimpleNamespace(
     is_integrated=0,
     is_multi_gpu_board=0,
 )
+GPU = torch.device("cuda", 0)
 _EVENT_NOTE = (
     "it reads the time between events: under emulation that is this CPU's time, and says nothing about a GPU"
 )
@@ -44,6 +45,10 @@ class _OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function == torch.Tensor.is_cuda.__get__:
             return True
+        # Else a wrapper's check of the device would fail, or its fallback would run in place of the kernel.
+        asks_for_device = function in (torch.Tensor.device.__get__, torch.Tensor.get_device)
+        if asks_for_device and args[0].is_cpu and records.is_users(sys._getframe(1)):
+            return GPU.index if function is torch.Tensor.get_device else GPU
         if function in (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
         named = {key: _on_cpu(value) for key, value in (kwargs or {}).items() if key != "pin_memory"}
@@ -130,6 +135,12 @@ def install() -> None:
     set_default_device = torch.set_default_device
     torch.set_default_device = lambda device: None if _on_cpu(device) == "cpu" else set_default_device(device)
     torch.Generator = _Generator
+    autocast = torch.autocast.__init__
+    torch.autocast.__init__ = lambda self, device_type, dtype=None, *args, **kwargs: autocast(
+        self, _on_cpu(device_type), dtype or (torch.float16 if device_type == "cuda" else None), *args, **kwargs
+    )
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        setattr(torch.cuda.nvtx, name, _answer(0))
     torch.cuda.synchronize = _answer(None)
     torch.cuda.current_device = _answer(0)
     torch.cuda.device = lambda device: contextlib.nullcontext()
@@ -139,6 +150,7 @@ def install() -> None:
         "is_current_stream_capturing": False,
         "device_count": 1,
         "set_device": None,
+        "set_stream": None,
         "get_device_properties": DEVICE,
         "get_device_name": DEVICE.name,
         "get_device_capability": (DEVICE.major, DEVICE.minor),

@@ -6,14 +6,13 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
-import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.interpreter import GridExecutor, InterpretedFunction, InterpreterBuilder
 
 from . import records
-from .torch_cuda import DEVICE
+from .torch_cuda import DEVICE, GPU
 
 _PROPERTIES = {
     "max_shared_mem": DEVICE.shared_memory_per_block_optin,
@@ -24,7 +23,7 @@ _PROPERTIES = {
 
 
 class _Uncompiled:
-    """Stands for the compiled kernel that `warmup` returns."""
+    """Stands for the compiled kernel that a launch or `warmup` returns."""
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
@@ -72,15 +71,14 @@ def install() -> None:
                 records.needs_gpu(limit, own[-1] if own else None)
             raise
 
-    def run_or_warm_up(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_uncompiled(self: Any, *args: Any, **kwargs: Any) -> Any:
         run(self, *args, **kwargs)
-        return _Uncompiled() if kwargs.get("warmup") else None
+        return _Uncompiled()
 
-    GridExecutor.__call__, InterpretedFunction.run = launch_or_skip, run_or_warm_up
+    GridExecutor.__call__, InterpretedFunction.run = launch_or_skip, run_uncompiled
     InterpreterBuilder.create_inline_asm = lambda *arguments: records.needs_gpu("inline assembly")
-    cpu = torch.device("cpu")
     driver = SimpleNamespace(
-        get_active_torch_device=lambda: cpu,
+        get_active_torch_device=lambda: GPU,
         get_current_device=lambda: 0,
         get_current_stream=lambda device=None: 0,
         get_current_target=lambda: GPUTarget("cuda", 10 * DEVICE.major + DEVICE.minor, DEVICE.warp_size),

@@ -4,8 +4,7 @@ KEPT = {}
 
 
 def scale(x, w, alpha):
-    """Its result is column-major."""
-    return (alpha * x * w).t().contiguous().t()
+    return alpha * x * w
 
 
 def ignores_output(x, w, y, alpha, m, n):
