@@ -20,6 +20,7 @@ from .terminal import Terminal
 
 Form = Literal["text", "json", "jsonl"]
 
+_SAMPLED = "Sampled"  # in place of "Passed", if the answer was not checked
 _VERDICTS: dict[Status, tuple[str, str]] = {
     "passed": ("Passed", "green"),
     "wrong": ("Wrong", "red"),

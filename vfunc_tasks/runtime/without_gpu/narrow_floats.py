@@ -82,7 +82,12 @@ def install() -> None:
         return _rounded(widened(value).data, dtype, towards_zero=str(rounding).endswith("RTZ"))
 
     builder.cast_impl, builder.create_fp_to_fp = cast_impl, create_fp_to_fp
-    for owner, name in ((ReduceOps, "sum"), (ReduceOps, "min_max"), (ScanOps, "cumsum"), (ScanOps, "cumprod")):
+    for owner, name in (
+        (ReduceOps, "sum"),
+        (ReduceOps, "min_max"),
+        (ScanOps, "cumsum"),
+        (ScanOps, "cumprod"),
+    ):
         setattr(owner, name, _along_an_axis_in_float32(getattr(owner, name)))
     builder.create_dot = lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
     builder.get_bf16 = lambda self, value: _rounded([value], tl.bfloat16)

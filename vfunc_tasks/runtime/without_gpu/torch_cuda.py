@@ -130,15 +130,22 @@ def _answer(value: object) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
+def _autocast_on_cpu() -> None:
+    start = torch.autocast.__init__
+
+    def start_on_cpu(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        default = torch.float16 if device_type == "cuda" else None
+        start(self, _on_cpu(device_type), dtype or default, *args, **kwargs)
+
+    torch.autocast.__init__ = start_on_cpu
+
+
 def install() -> None:
     _OnCpu().__enter__()
     set_default_device = torch.set_default_device
     torch.set_default_device = lambda device: None if _on_cpu(device) == "cpu" else set_default_device(device)
     torch.Generator = _Generator
-    autocast = torch.autocast.__init__
-    torch.autocast.__init__ = lambda self, device_type, dtype=None, *args, **kwargs: autocast(
-        self, _on_cpu(device_type), dtype or (torch.float16 if device_type == "cuda" else None), *args, **kwargs
-    )
+    _autocast_on_cpu()
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(torch.cuda.nvtx, name, _answer(0))
     torch.cuda.synchronize = _answer(None)
