@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 from vfunc_tasks.plan.space import Point, TooManyTries
 from vfunc_tasks.tuning.strategy import Strategy
 
-WITHIN, BATCH = 1.05, 16
+BATCH = 16
 # All that search for one objective, and need no further package.
 PEERS = (
     *("genetic_algorithm", "dual_annealing", "simulated_annealing", "diff_evo", "pso", "firefly_algorithm"),
@@ -37,7 +37,7 @@ PEERS = (
 class Recording:
     """A cache file, as a space to search. A point is valid if the file has it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, percent: float) -> None:
         data = path.read_bytes()
         text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig").strip()
         try:
@@ -53,8 +53,8 @@ class Recording:
             time = entry.get("time")
             self.times[point] = time if isinstance(time, int | float) and 0 < time < 1e19 else None
         self.points = list(self.times)
-        fastest = min(filter(None, self.times.values()))
-        self.good = {point for point, time in self.times.items() if time and time <= WITHIN * fastest}
+        limit = (1 + percent / 100) * min(filter(None, self.times.values()))
+        self.good = {point for point, time in self.times.items() if time and time <= limit}
 
     def __contains__(self, point: Point) -> bool:
         return point in self.times
@@ -170,8 +170,10 @@ class Peer:
         return len(tried) if tried & self._good else math.inf
 
 
-def replay(peers: list[str], most: int, seeds: int, path: Path) -> tuple[str, dict[str, float]]:
-    space = Recording(path)
+def replay(
+    peers: list[str], most: int, seeds: int, percent: float, path: Path
+) -> tuple[str, dict[str, float]]:
+    space = Recording(path, percent)
     runs = {
         "vfunc": partial(by_vfunc, space, most, 1),
         f"vfunc, in batches of {BATCH}": partial(by_vfunc, space, most, BATCH),
@@ -179,7 +181,10 @@ def replay(peers: list[str], most: int, seeds: int, path: Path) -> tuple[str, di
     }
     with threadpool_limits(1):
         found = {name: median_of(run, seeds) for name, run in runs.items()}
-        print(f"{space.name}: {len(space.good)} of {len(space.points):,} within 5%; {found}", flush=True)
+        print(
+            f"{space.name}: {len(space.good)} of {len(space.points):,} within {percent:g}%; {found}",
+            flush=True,
+        )
         return space.name, found | (Peer(space, peers, most, seeds).replay() if peers else {})
 
 
@@ -188,6 +193,7 @@ def main() -> None:
     parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="a .json or .json.gz")
     parser.add_argument("--seeds", type=int, default=21, help="runs of each search; default: 21")
     parser.add_argument("--most", type=int, default=500, help="variants that a run may try; default: 500")
+    parser.add_argument("--within", type=float, default=5, help="percent of the fastest; default: 5")
     parser.add_argument("--peers", default=",".join(PEERS), help="Kernel Tuner's strategies, or `none`")
     parser.add_argument("--jobs", type=int, help="files at once; default: one for each core")
     options = parser.parse_args()
@@ -199,7 +205,9 @@ def main() -> None:
         peers = []
     columns: dict[str, dict[str, float]] = {}
     with ProcessPoolExecutor(options.jobs) as pool:
-        for name, found in pool.map(partial(replay, peers, most, options.seeds), options.files):
+        for name, found in pool.map(
+            partial(replay, peers, most, options.seeds, options.within), options.files
+        ):
             columns[f"{name} ({len(columns) + 1})" if name in columns else name] = found
     rows = {name: [found[name] for found in columns.values()] for name in found}
     # A peer that did not get there is given the limit, which flatters it. vfunc is given no such help.

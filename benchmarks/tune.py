@@ -4,8 +4,10 @@ Tuner with CuPy. It needs a GPU. Each part starts with an empty cache, and the f
 
 import argparse
 import contextlib
+import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -110,6 +112,17 @@ def exhaustive(lab: Lab) -> dict[str, Any]:
     return {"seconds": seconds, "times": times}
 
 
+def record(times: dict[str, float], path: Path) -> None:
+    """As a cache file of Kernel Tuner's, for search.py. It leaves out the variants that did not run."""
+    cache = {}
+    for name, us in times.items():
+        values = {key: int(value) for key, value in re.findall(r"(\w+)=(\d+)", name)}
+        cache[",".join(map(str, values.values()))] = values | {"time": round(us / 1000, 5)}
+    lists = {key: sorted({entry[key] for entry in cache.values()}) for key in values}
+    text = json.dumps({"tune_params_keys": list(lists), "tune_params": lists, "cache": cache})
+    path.write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
 def tune(lab: Lab, budget: float, seed: int, truth: dict[str, Any] | None) -> dict[str, float]:
     seconds, steps, [winner] = lab.vfunc("tune", "--budget", f"{budget:.1f}s", "--seed", str(seed))
     search, screened = winner["search"], [(at, step) for at, step in steps if step["reason"] == "proposed"]
@@ -162,6 +175,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", default=",".join(PARTS), help=f"default: {','.join(PARTS)}")
     parser.add_argument("--data", type=Path, help="a JSON file that keeps each part's figures for later runs")
+    parser.add_argument("--record", type=Path, help="a .json.gz file for the exhaustive times")
     parser.add_argument("--size", type=int, default=2048, help="of the matrices; default: 2048")
     parser.add_argument(
         "--budget", type=float, help="vfunc's seconds; default: 8%% of the exhaustive time, or 12"
@@ -178,6 +192,8 @@ def main() -> None:
             truth = data.get("exhaustive")
             if part == "exhaustive":
                 data[part] = exhaustive(Lab(Path(scratch), options.size, tune=False))
+                if options.record:
+                    record(data[part]["times"], options.record)
             elif part == "tune":
                 budget = options.budget or (0.08 * truth["seconds"] if truth else 12)
                 runs = [

@@ -144,3 +144,5 @@ def test_an_unmasked_triton_store_is_not_hidden_by_torchs_allocator(lab):
     found = run.result.get("findings", ())
     places = [(each["kind"], each.get("file"), each.get("line")) for each in found]
     assert places == [("out-of-bounds", "kernels/k.py", 6)], (found, run.stderr)
+    lab.edit("kernels/k.py", "mask=i < n))", "mask=i < n), mask=i < n)")
+    lab.ok("sanitize")

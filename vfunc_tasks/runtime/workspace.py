@@ -106,7 +106,9 @@ class Workspace:
             self._protected.pop((address, size), None)
 
     def output_checksums(self) -> list[int]:
-        return self._device.checksums([self._regions[output["name"]] for output in self._outputs])
+        """There are none under a tool: initcheck would report the read of an output that is still unwritten."""
+        regions = [self._regions[output["name"]] for output in self._outputs]
+        return self._device.checksums(regions) if self._watching else []
 
     def violations(self) -> list[str]:
         """A message for each input or guard band that the kernel has changed."""

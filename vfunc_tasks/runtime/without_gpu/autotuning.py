@@ -1,4 +1,4 @@
-"""Triton's autotuner without a GPU: it takes the first fit configuration, and says if trials would do harm."""
+"""Triton's autotuner without a GPU: it takes one configuration, and says if trials would do harm."""
 
 import ctypes
 from collections.abc import Callable
