@@ -106,7 +106,7 @@ class Workspace:
             self._protected.pop((address, size), None)
 
     def output_checksums(self) -> list[int]:
-        """There are none under a tool: initcheck would report the read of an output that is still unwritten."""
+        """There are none under a tool: initcheck would report the read of an unwritten output."""
         regions = [self._regions[output["name"]] for output in self._outputs]
         return self._device.checksums(regions) if self._watching else []
 
