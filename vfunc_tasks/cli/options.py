@@ -56,6 +56,7 @@ _NAMED_FILES = group(
     option(
         "--problem", "PATH", "a problem of LeetGPU, GPU MODE, KernelBench or SOL-ExecBench that they solve"
     ),
+    option("--like", "KERNEL", "with --target: build and launch those files as this kernel is"),
     repeated("--flags", None, "more nvcc options", type=values.words, action="extend"),
     repeated("--param", "NAME=VALUE", "set a value of every case", type=values.param),
 )

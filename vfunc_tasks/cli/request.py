@@ -29,7 +29,9 @@ def request_for(options: Namespace) -> Request:
     return Request(
         options.command,
         options.directory,
-        Selection(given("target", ()), given("kernel", ()), given("case", ()), given("sample")),
+        Selection(
+            given("target", ()), given("kernel", ()), given("case", ()), given("sample"), like=given("like")
+        ),
         FileOptions(paths, function, given("harness"), problem=given("problem")),
         BuildOptions(given("arch", ()), given("flags", ()), given("emit", ()), given("nvcc"), given("ccbin")),
         RunOptions(

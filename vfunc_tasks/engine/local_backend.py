@@ -10,7 +10,7 @@ from ..model import environment
 from ..model.events import DeviceChosen, Emit
 from ..model.plan import Artifact, Plan, artifacts_of
 from ..model.request import CPU
-from ..model.results import TOO_LARGE, Launch, Outcome, Resources
+from ..model.results import TOO_LARGE, Diagnostic, Launch, Outcome, Resources
 from ..model.step import Step
 from ..system import supported
 from ..toolchain.discovery import NoCompiler
@@ -133,10 +133,22 @@ class LocalBackend:
         if failure := outputs.failure(self.builds, kernel.built):
             # A step that failed is tried again by the next run.
             self._project.repeatable &= outputs.obstacle(self.builds, kernel.built) is not None
-            return Outcome(status=failure.status, message=failure.message)
+            outcome = Outcome(status=failure.status, message=failure.message)
+            if failure.status == "build_failed":
+                outcome["diagnostics"] = self._diagnostics(kernel.built) or list(failure.diagnostics)
+            return outcome
         if excess := self._excess(run, kernel):
             return Outcome(status="skipped", message=f"{TOO_LARGE}: {excess}")
         return None if run.command.tool else Outcome(status="passed")
+
+    def _diagnostics(self, artifact: Artifact) -> list[Diagnostic]:
+        """The errors in all of its sources. The emulator's compiles would say the same in other words."""
+        from ..toolchain.messages import distinct
+
+        steps = self.builds.closure(outputs.step_names(self.builds, artifact))
+        outcomes = (self.builds.outcomes.get(step.name) for step in steps if step.archs not in ([], ["cpu"]))
+        failed = (each for each in outcomes if each and each.status == "build_failed")
+        return distinct(error for each in failed for error in each.diagnostics)
 
     def _excess(self, run: CaseRun, kernel: KernelCase) -> str:
         """What a variant would ask too much of, by the compiler's figures. A failed launch costs a runner."""
@@ -220,7 +232,7 @@ class LocalBackend:
             return []
         artifacts = [*run.artifacts(), *filter(None, [run.baseline and run.baseline.artifact])]
         own = (name for artifact in artifacts for name in outputs.step_names(self.builds, artifact))
-        return list(dict.fromkeys([*own, *self._needs[run.name]]))
+        return list(dict.fromkeys([*self._needs[run.name], *own]))
 
     def execute(self, run: CaseRun, due: Mapping[str, str]) -> Iterator[tuple[KernelCase, Execution]]:
         assert self._executor

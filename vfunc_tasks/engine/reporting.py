@@ -3,13 +3,13 @@
 import os
 import time
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 from ..model.build_paths import program_path, safe
 from ..model.events import CaseFinished, ResultReady, StepFinished, step_record
 from ..model.gpu import Gpu
 from ..model.plan import Plan
-from ..model.results import Observation, Observed, Outcome, Result
+from ..model.results import Diagnostic, Observation, Observed, Outcome, Result
 from .actions import CaseRun, KernelCase
 from .backend import Execution
 from .folders.build_folder import Kind
@@ -36,6 +36,25 @@ def ranks(timed: list[tuple[KernelCase, Outcome]]) -> dict[str, int]:
         base = kernel.variant["base"]
         found[kernel.name] = counts[base] = counts.get(base, 0) + 1
     return found
+
+
+def _diagnostics(kernel: KernelCase, outcome: Outcome) -> list[Diagnostic]:
+    """There is at least one. An error that has no place of its own is put down to the kernel's file."""
+    from ..toolchain.messages import diagnostic_of
+
+    errors = outcome.get("diagnostics") or [diagnostic_of(outcome["message"])]
+    return [{"file": kernel.variant["files"][0], **error} for error in errors]
+
+
+def _with_given_names(value: Any, root: str) -> Any:
+    """Messages, findings and profiles all name a kernel's file."""
+    from ..toolchain.messages import with_given_names
+
+    if isinstance(value, dict):
+        return {key: _with_given_names(each, root) for key, each in value.items()}
+    if isinstance(value, list) and value and not isinstance(value[0], float):
+        return [_with_given_names(each, root) for each in value]
+    return with_given_names(value, root) if isinstance(value, str) else value
 
 
 class Reporter:
@@ -66,6 +85,10 @@ class Reporter:
 
     def _result(self, run: CaseRun, kernel: KernelCase, outcome: Outcome) -> Result:
         public = {key: value for key, value in outcome.items() if key not in _INTERNAL and value != ""}
+        if outcome["status"] == "build_failed":
+            public["diagnostics"] = _diagnostics(kernel, outcome)
+        if any(file.startswith("build/.gen/") for file in kernel.variant["files"]):
+            public = _with_given_names(public, self._project.root)
         result = cast(Result, {"target": run.target_name, "kernel": kernel.name, **public})
         if listings := outcome.get("listings"):
             result["files"] = [self._keep(path, digest, "listing") for path, digest in listings.items()]

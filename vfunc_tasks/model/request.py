@@ -38,6 +38,7 @@ class Selection(NamedTuple):
     chosen: Choice | None = None  # an exact list, in place of the selectors
     trial: Trial | None = None  # only these variants are planned
     every_winner: bool = False  # a tuned kernel has its winners on all GPUs, and its default variants
+    like: str | None = None  # the kernel whose settings the texts and the named files take
 
 
 class ProfileOptions(TypedDict):
@@ -48,7 +49,7 @@ class ProfileOptions(TypedDict):
 class FileOptions(NamedTuple):
     """Kernels that are named by their files, which need no manifest."""
 
-    paths: Sequence[str] = ()
+    paths: Sequence[str] = ()  # one that is a key of the selection's `sources` stands for that text
     function: str | None = None  # of a Python file
     harness: str | None = None  # a driver's file
     profile: ProfileOptions | None = None

@@ -38,6 +38,12 @@ class Finding(TypedDict, total=False):
     count: int
 
 
+class Diagnostic(TypedDict):
+    file: NotRequired[str]
+    line: NotRequired[int]
+    message: str
+
+
 class Comparison(TypedDict):
     against: NotRequired[str]  # absent in an outcome
     median_us: float
@@ -167,6 +173,7 @@ class Observed(Timing, Resources, total=False):
     message: str
     notes: list[str]
     findings: list[Finding]
+    diagnostics: list[Diagnostic]
     observed_at: float  # absent if the kernel did not run
     output: str
     exit_code: int

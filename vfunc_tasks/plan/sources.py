@@ -1,15 +1,18 @@
 """Finds a target's kernels and their files."""
 
 import posixpath
+import re
 from collections import Counter
+from collections.abc import Set
 from typing import NamedTuple
 
 from ..cache.files import is_glob
 from ..errors import UsageError, suggest
 from ..manifest import Place, Problem
-from ..manifest.fields import check_name, check_path
+from ..manifest.fields import check_path
 from ..manifest.model import Harness, Kernel, Manifest, Target
 from ..model.build_paths import generated_path, name_of_text
+from . import scan
 from .context import Context, Tree
 from .problems import reported_at, suggest_file
 from .settings import join
@@ -19,6 +22,7 @@ HEADERS = (".cuh", ".h", ".hpp", ".hh", ".hxx", ".inl")
 MODULES = (".ptx", ".cubin")
 ARCHIVES = (".o", ".a")
 _KNOWN = (*COMPILED, *HEADERS, *MODULES, *ARCHIVES, ".py")
+_LARGEST_DRAFT = 1 << 20  # bytes; a larger one is not searched for its entry
 
 
 class FoundKernel(NamedTuple):
@@ -91,11 +95,34 @@ def kernels(
     name: str, target: Target, manifest: Manifest, context: Context, tree: Tree
 ) -> dict[str, FoundKernel]:
     """By name: the kernels that the target lists, and those that were given as text for it."""
+    takes_texts, named = not context.source_targets or name in context.source_targets, context.overrides.named
+    texts = {generated_path(key, text): key for key, text in context.sources.items() if takes_texts}
+    draft_files = set(named.files) if named and name in context.source_targets else set()
+    found, place = _listed(name, target, manifest, texts.keys(), tree), ("targets", name, "kernels")
+    if not (texts or draft_files):
+        return found
+    own = {key: each for key, each in found.items() if not draft_files.intersection(each.files)}
+    drafts = {key: each for key, each in found.items() if key not in own}
+    blank = Kernel.model_construct(source=[])
+    for path, key in texts.items():
+        drafts[name_of_text(key)] = FoundKernel(blank, place, [path], {path: context.sources[key]})
+    models = _Models(name, own, _default_entry(target, manifest), context.overrides.like, tree)
+    return found | {key: models.settle(key, draft) for key, draft in drafts.items()}
+
+
+def _listed(
+    name: str, target: Target, manifest: Manifest, texts: Set[str], tree: Tree
+) -> dict[str, FoundKernel]:
+    """`texts` are paths that stand for texts, and so need not exist."""
     place, blank = ("targets", name, "kernels"), Kernel.model_construct(source=[])
     listed: dict[str, FoundKernel] = {}  # by the name of a `[kernels]` table, or by file
     for index, entry in enumerate(target.kernels):
-        if entry in manifest.kernels:
+        if entry in manifest.kernels and texts & {*manifest.kernels[entry].source}:  # it is run alone
+            listed[entry] = FoundKernel(manifest.kernels[entry], ("kernels", entry), [*texts], {})
+        elif entry in manifest.kernels:
             listed[entry] = declared(entry, manifest, tree)
+        elif entry in texts:  # it solves a problem, and is added below
+            continue
         elif target.problem and entry.endswith(".json"):  # a solution for SOL-ExecBench
             path = join(target.dir, entry)
             files = tree.glob(path) if is_glob(entry) else [path]
@@ -110,21 +137,71 @@ def kernels(
             raise Problem((*place, index), f"target `{name}` uses an unknown kernel `{entry}`", help)
     files = [key for key, kernel in listed.items() if kernel.table is blank]
     names = short_names(files, taken=listed.keys() - files)
-    found = {names.get(key, key): kernel for key, kernel in listed.items()}
-    if not context.source_targets or name in context.source_targets:
-        for given, text in context.sources.items():
-            stem = name_of_text(given)
-            found[stem] = _from_text(given, text, found.get(stem) or FoundKernel(blank, place, [], {}))
-    return found
+    return {names.get(key, key): kernel for key, kernel in listed.items()}
 
 
-def _from_text(name: str, text: str, replaced: FoundKernel) -> FoundKernel:
-    """The text takes over the settings of the kernel that it replaces, and finds the headers beside it."""
-    try:
-        check_name(name)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    path = generated_path(name, text)
-    folders = [posixpath.dirname(file) or "." for file in replaced.files[:1]]
-    kernel = replaced.table.model_copy(update={"include": [*replaced.table.include, *folders]})
-    return FoundKernel(kernel, replaced.place, [path], {path: text})
+def _default_entry(target: Target, manifest: Manifest) -> str:
+    harness = manifest.harnesses.get(target.harness or "")
+    return (harness and harness.entry) or target.harness or ""
+
+
+def _is_python(kernel: FoundKernel) -> bool:
+    return kernel.files[0].endswith(".py")
+
+
+def _function(entry: str) -> str:
+    """Without its namespace and its template arguments."""
+    return entry.partition("<")[0].rpartition("::")[2].strip()
+
+
+def _is_global(code: bytes, entry: str) -> bool:
+    return bool(re.search(rb"\b__global__\b[^;{}]*\b%s\s*\(" % re.escape(_function(entry).encode()), code))
+
+
+class _Models:
+    """A target's own kernels, from which a draft takes its settings. A draft is a named file or a text."""
+
+    def __init__(
+        self, target: str, kernels: dict[str, FoundKernel], default_entry: str, like: str | None, tree: Tree
+    ) -> None:
+        if like is not None and like not in kernels:
+            raise UsageError(f"target `{target}` has no kernel `{like}` to be like", suggest(like, kernels))
+        self._kernels, self._default_entry, self._like, self._tree = kernels, default_entry, like, tree
+
+    def settle(self, name: str, draft: FoundKernel) -> FoundKernel:
+        """The draft with its model's settings. It also finds the headers beside that kernel."""
+        if not (model := self._model(name, draft)):
+            return draft
+        folder = posixpath.dirname(model.files[0]) or "."
+        folders = [] if model.files[0].startswith("build/.gen/") else [folder]
+        table = model.table.model_copy(update={"include": [*model.table.include, *folders]})
+        return draft._replace(table=table, place=model.place)
+
+    def _model(self, name: str, draft: FoundKernel) -> FoundKernel | None:
+        """The kernel that was asked for; else the one that the draft replaces; else the one that fits it."""
+        model = self._kernels.get(name if self._like is None else self._like)
+        if model and _is_python(model) == _is_python(draft):
+            return model
+        if self._like is not None:
+            raise UsageError(f"`{name}` cannot be like `{self._like}`: only one of them is in Python")
+        return None if _is_python(draft) else self._launched_alike(draft)
+
+    def _launched_alike(self, draft: FoundKernel) -> FoundKernel | None:
+        """For a draft without a launcher: a kernel that vfunc launches by the same entry, if all such agree.
+
+        Its tolerances stay its own, since nobody has asked for the draft to be judged by them.
+        """
+        if not (launched := [each for each in self._kernels.values() if each.table.grid]):
+            return None
+        file = draft.files[0]
+        text = draft.generated.get(file) or self._tree.text(file, _LARGEST_DRAFT) or ""
+        code, default = scan.without_comments(text.encode(errors="replace")), self._default_entry
+        if scan.defines(code, _function(default)) and not _is_global(code, default):
+            return None
+        fitting = [each for each in launched if _is_global(code, each.table.entry or default)]
+        tables = [
+            each.table.model_copy(update={"source": [], "rtol": None, "atol": None}) for each in fitting
+        ]
+        if not tables or any(dict(table) != dict(tables[0]) for table in tables):
+            return None
+        return fitting[0]._replace(table=tables[0])

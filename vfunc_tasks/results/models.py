@@ -70,6 +70,14 @@ class Finding(Model):
     count: int | None = about("How often it was reported; `block` and `thread` are the first report's.")
 
 
+class Diagnostic(Model):
+    """One error that kept a kernel from being built."""
+
+    file: str | None = about("Relative to the project. A kernel that was given as text has its own name.")
+    line: int | None = about("Absent if no line is to blame, as for a linker's error.")
+    message: str
+
+
 class Comparison(Model):
     """A comparison of this kernel with another, whose samples were interleaved with its own."""
 
@@ -202,6 +210,7 @@ class Result(Model):
     message: str | None = about("Why the kernel did not pass.")
     notes: list[str] = about("Things to know before trusting the result.", [])
     findings: list[Finding] | None = None
+    diagnostics: list[Diagnostic] = about("With `build_failed`: each of the compiler's errors.", [])
     case: Values | None = None
     case_label: str | None = about("The case's name, or else its values.")
     device: str | None = about("The GPU's name, or `cpu` under emulation.")

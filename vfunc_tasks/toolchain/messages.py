@@ -1,11 +1,11 @@
-"""Reads what compilers print: each kernel's resource use, and the main cause of a failure."""
+"""Reads what compilers print: each kernel's resource use, and the errors of a failure."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from ..errors import suggest
-from ..model.results import Resources
+from ..model.results import Diagnostic, Resources
 
 ResourcesByArch = dict[str, dict[str, Resources]]  # by arch, then by the kernel's mangled name
 
@@ -21,6 +21,19 @@ _ASSERTION = re.compile(r'static assertion failed(?: with "|: )vfunc: ([^"\n]*)'
 _IN_WRAPPER = re.compile(r"^build/\.gen/entry-\w+\.cu[(:].*?error[^:]*: (.*)", re.M)
 _PLACED_ERROR = re.compile(r"(?m)^\S.*[(:]\d+\)?: (?:\w+ )?error\b.*")
 _ABOUT_WRAPPER = re.compile(r'(?:\d+ errors? detected in the compilation of ")?build/\.gen/entry-\w+\.cu')
+# As nvcc's front end, gcc and ptxas write an error's place. The last has none for the file as a whole.
+_DIAGNOSTIC = re.compile(
+    r"^(?:(?P<file>\S.*?)(?:\((?P<line>\d+)\)|:(?P<gcc_line>\d+)(?::\d+)?): (?:\w+ )?error(?: #[\w-]+)?:"
+    r"|ptxas (?P<ptx>\S.*?), line (?P<ptx_line>\d+); (?:error|fatal) *:"
+    r"|(?:ptxas|nvcc|nvlink|nvrtc:?) (?:error|fatal) *:"
+    r"|\S.*?: (?=undefined reference|multiple definition)"
+    r"|\S+: (?:fatal )?error:(?! undefined reference| multiple definition)"
+    r") *(?P<message>.+)",
+    re.M,
+)
+_ONLY_A_SUMMARY = re.compile(r"ld returned \d+ exit status|Ptx assembly aborted|'\S+' died due to")
+_PYTHON_ERROR = re.compile(r"(\S.*?\.py):(\d+): (.+)", re.S)
+_TEXTS_FOLDER = r"(?:\./)?build/\.gen/[0-9a-f]{16}/"
 _NEW_NAMES = (
     "lerp|midpoint|span|ssize|bit_cast|bit_ceil|bit_floor|bit_width|has_single_bit|popcount|rotl|rotr|endian"
     "|count[lr]_(?:zero|one)|barrier|latch|identity|ranges|views|numbers|format|erase|erase_if|atomic_ref"
@@ -114,7 +127,10 @@ def gist(log: str, source: str = "") -> str:
     if not (own := _IN_WRAPPER.match(line)):
         return line
     if "must be configured" in own[1]:
-        return "the entry is a __global__ function: give the kernel `grid` and `block`, or name a launcher"
+        return (
+            "the entry is a __global__ function: give the kernel `grid` and `block`, or name a launcher; "
+            "a draft can take another kernel's with --like"
+        )
     if "undefined in device code" in own[1]:
         return "the entry is not a __global__ function, so it takes no `grid`"
     if "is undefined" in own[1] or "not declared" in own[1]:
@@ -123,3 +139,39 @@ def gist(log: str, source: str = "") -> str:
         advice = f"{own[1]}: the source must define the harness's entry, or the kernel must set `entry`"
         return f"{advice}; {near}" if near.startswith("did") else advice
     return f"the entry cannot be called as the signature says: {own[1]}"
+
+
+def diagnostics(log: str, source: str = "") -> list[Diagnostic]:
+    """Each error in a failed step's log. Those in the wrapper count only if the user's code has none."""
+    own: list[Diagnostic] = []
+    in_wrapper: list[str] = []
+    for found in _DIAGNOSTIC.finditer(log):
+        file, line = found["file"] or found["ptx"], found["line"] or found["gcc_line"] or found["ptx_line"]
+        if _IN_WRAPPER.match(found[0]):
+            in_wrapper.append(found[0])
+        elif file and not re.fullmatch(r"(.*/)?(compute_\w+|tmpxft_.*|entry-\w+)\.ptx", file):
+            own.append(Diagnostic(file=file, line=int(line), message=found["message"].strip()))
+        elif not _ONLY_A_SUMMARY.match(found["message"]):
+            own.append(Diagnostic(message=found["message"].strip()))
+    if not own and in_wrapper:
+        # Each assertion is about one parameter. Any other error there makes the later ones meaningless.
+        causes = filter(_ASSERTION.search, in_wrapper) if _ASSERTION.search(in_wrapper[0]) else in_wrapper[:1]
+        own = [Diagnostic(message=gist(cause, source)) for cause in causes]
+    return distinct(own)
+
+
+def diagnostic_of(message: str) -> Diagnostic:
+    """For a failure that left no log, such as a syntax error in Python."""
+    if found := _PYTHON_ERROR.match(message):
+        return Diagnostic(file=found[1], line=int(found[2]), message=found[3])
+    return next(iter(diagnostics(message)), Diagnostic(message=message))
+
+
+def distinct(errors: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Each arch, and each instance of a template, repeats the same error."""
+    return list({tuple(each.items()): each for each in errors}.values())
+
+
+def with_given_names(text: str, root: str) -> str:
+    """Call a source that was given as text by its own name, and not by the path that vfunc wrote it to."""
+    return re.sub(f"(?:{re.escape(root)}/)?{_TEXTS_FOLDER}", "", text) if "build/.gen/" in text else text

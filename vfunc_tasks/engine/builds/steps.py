@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
@@ -18,7 +18,7 @@ from ...model import environment
 from ...model.events import StepFinished, StepName, StepPlanned, StepStarted, StepStatus, step_record
 from ...model.package import PACKAGE
 from ...model.plan import Artifact
-from ...model.results import TOO_LARGE, Resources, Status
+from ...model.results import TOO_LARGE, Diagnostic, Resources, Status
 from ...model.step import NVRTC, Step, library_folders, placeholders, render
 from ...system.process import Processes
 from ...toolchain.support_steps import COUNTING_RUNTIME, EMULATOR_RUNTIME
@@ -54,6 +54,7 @@ class BuildOutcome(NamedTuple):
     message: str = ""
     entry: BuildEntry | None = None
     reason: str = ""  # empty if nothing changed
+    diagnostics: Sequence[Diagnostic] = ()
 
 
 class Builds:
@@ -64,7 +65,7 @@ class Builds:
         self.obstacles: dict[int, BuildOutcome | None] = {}  # by the `id` of an artifact
         self.ordered: list[Artifact] = []  # planned while kernels ran, and held so that no `id` is used twice
         # A Call's second stage takes these three over from its first.
-        self.failures: dict[str, tuple[Status, str]] = {}
+        self.failures: dict[str, tuple[Status, str, Sequence[Diagnostic]]] = {}
         self.rebuild = context.request.fresh
         self.has_uncacheable = False
         self._steps = {step.name: step for step in (EMULATOR_RUNTIME, COUNTING_RUNTIME)}
@@ -213,7 +214,7 @@ class Builds:
         if step.name in self.outcomes:
             return True
         if failure := self.failures.get(step.name):
-            self.outcomes[step.name] = BuildOutcome(*failure)
+            self.outcomes[step.name] = BuildOutcome(failure[0], failure[1], diagnostics=failure[2])
             return True
         if step.name in self._missed or not all(name in self.outcomes for name in step.inputs.values()):
             return False
@@ -344,7 +345,7 @@ class Builds:
         # A step without a target is one of vfunc's own parts, so no kernel is to blame.
         if status == "build_failed" and not step.target:
             status, message = "error", f"{step.name} could not be built: {message}"
-        outcome = BuildOutcome(status, message, None, reason)
+        outcome = BuildOutcome(status, message, None, reason, built.diagnostics)
         self._finish(step, outcome, "skipped" if status == "skipped" else "failed", reason, log, seconds)
 
     def _succeed(
@@ -366,12 +367,14 @@ class Builds:
     ) -> None:
         self.outcomes[step.name] = outcome
         if outcome.status != "passed":
-            self.failures[step.name] = outcome.status, outcome.message
+            self.failures[step.name] = outcome.status, outcome.message, outcome.diagnostics
         record = step_record(_name_of(step), status, reason, seconds)
         if status in ("ran", "failed"):
             record["command"] = self._for_shell(step)
         if log:
-            record["output"] = log
+            from ...toolchain.messages import with_given_names
+
+            record["output"] = with_given_names(log, self._project.root)
         self._project.emit(StepFinished(record))
 
     def _for_shell(self, step: Step) -> str:
@@ -413,8 +416,8 @@ def _is_variant(step: Step) -> bool:
 
 
 def _compiled_file(step: Step) -> str:
-    """The file that the command line names before `-o OUTPUT`."""
-    return "".join(step.argv[-3:-2]) if step.kind == "compile" and step.argv[0] == "${nvcc}" else step.name
+    """The file that nvcc's command line names before `-o OUTPUT`. For a link, that is its last input."""
+    return "".join(step.argv[-3:-2]) if step.argv[0] == "${nvcc}" else step.name
 
 
 def _name_of(step: Step) -> StepName:
@@ -424,7 +427,8 @@ def _name_of(step: Step) -> StepName:
     if step.kernel:
         name["kernel"] = step.kernel
     if step.sources and step.kind == "compile":
-        name["source"] = step.sources[0].removeprefix("${vfunc}/")
+        source = step.sources[0].removeprefix("${vfunc}/")
+        name["source"] = source.split("/", 3)[-1] if source in step.generated else source
     if step.archs:
         name["archs"] = step.archs
     return name

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ...errors import UsageError, VfuncError, suggest
 from ...manifest import MAX_BYTES, NAME
 from ...model import archs
+from ...model.build_paths import generated_path, name_of_text
 from ...model.plan import Dep, Plan, function_files
 from ...model.request import Request
 from ...plan.context import Context, NamedFiles, Overrides, Tuning
@@ -40,9 +41,22 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
         message = f"nvcc would hand the {found[0]!r} in {project.root} to a shell"
         raise VfuncError(message, "rename the folder")
     context = context_for(request, machine)
+    if request.selection.like and not (
+        context.sources or (request.files.paths and request.selection.targets)
+    ):
+        raise UsageError("--like is for a draft", "name its FILE, and the target with --target")
+    _check_names(context.sources)
+    if request.command.searches and not request.explain:  # a search scans its kernel's files before it builds
+        for name, text in context.sources.items():
+            project.place(generated_path(name, text), text.encode(errors="replace"))
 
-    def load(named: NamedFiles | None, targets: list[str] = context.source_targets) -> Plan:
-        wanted = context._replace(overrides=context.overrides._replace(named=named), source_targets=targets)
+    def load(
+        named: NamedFiles | None,
+        targets: list[str] = context.source_targets,
+        texts: dict[str, str] = context.sources,
+    ) -> Plan:
+        overrides = context.overrides._replace(named=named)
+        wanted = context._replace(overrides=overrides, sources=texts, source_targets=targets)
         plan = plan_cache.load(project, wanted)
         # Most projects have no tuned kernel, and their plans do not depend on winners or on selectors.
         if _has_tuned_kernels(plan) and (tuning := _tuning(project, machine, request)) != wanted.tuning:
@@ -60,6 +74,20 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
     if request.grading and request.grading.submission:
         plan["submission"] = request.grading.submission
     return plan
+
+
+def _check_names(texts: dict[str, str]) -> None:
+    """A text's name becomes part of a path."""
+    given: dict[str, str] = {}
+    for key in texts:
+        from ...manifest.fields import check_name
+
+        try:
+            name = check_name(name_of_text(key))
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        if given.setdefault(name, key) != key:
+            raise UsageError(f"`{given[name]}` and `{key}` would both be the kernel `{name}`")
 
 
 def open_space(
@@ -120,6 +148,7 @@ def context_for(request: Request, machine: Machine) -> Context:
             flags=[*request.build.flags, *for_debugger],
             params=dict(request.run.params or {}),
             hidden_cases=hidden,
+            like=request.selection.like,
         ),
         tuning=Tuning(searching=request.command.searches, trial=request.selection.trial),
     )
@@ -128,7 +157,7 @@ def context_for(request: Request, machine: Machine) -> Context:
 def _with_named_files(project: ProjectState, machine: Machine, load: Callable[..., Plan]) -> Plan:
     """A named file is one of the manifest's kernels, or joins the selected targets, or is run alone."""
     options, selected = project.request.files, project.request.selection.targets
-    plan: Plan = load(NamedFiles(files=[]))
+    plan: Plan = load(NamedFiles(files=[]), texts={})
     deps = plan["deps"]
     files = list(dict.fromkeys(_locate(project, machine, deps, path) for path in options.paths))
     declared = {
@@ -142,6 +171,8 @@ def _with_named_files(project: ProjectState, machine: Machine, load: Callable[..
     alone = options.alone or options.harness or options.function or options.profile
     if selected and alone:
         raise UsageError("with --target, the target says how its kernels are run")
+    if project.request.selection.like and declared.issuperset(files):
+        raise UsageError(f"--like is for a draft, and `{files[0]}` is one of the target's kernels")
     if alone or not declared.issuperset(files):
         named = NamedFiles(
             files=[file for file in files if not (selected and file in declared)],
@@ -173,7 +204,9 @@ def _with_problem(project: ProjectState, machine: Machine, load: Callable[..., P
 
 def _locate(project: ProjectState, machine: Machine, deps: dict[str, Dep], given: str) -> str:
     """A named file's path, relative to the root if it is inside. `repos/NAME/...` is in the dep NAME."""
-    files = project.files
+    files, texts = project.files, project.request.selection.sources or {}
+    if given in texts:
+        return generated_path(given, texts[given])
     path = os.path.normpath(os.path.join(os.path.realpath(project.request.directory), given))
     top, name, rest = [*given.removeprefix("./").split("/", 2), "", ""][:3]
     in_dep = top == "repos" and name in deps and not files.is_file(path)
