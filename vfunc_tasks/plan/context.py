@@ -25,6 +25,7 @@ class Overrides(NamedTuple):
     params: Mapping[str, Value] | None = None  # these replace every case's values of the same names
     hidden_cases: Mapping[str, Sequence[HiddenCase]] | None = None  # by target; None unless for grading
     named: NamedFiles | None = None
+    like: str | None = None  # the kernel whose settings the named files and the texts take
 
 
 class Tuning(NamedTuple):

@@ -3,6 +3,7 @@
 The worker's code travels with each Call, so both sides are always the same version.
 """
 
+from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 from ..engine.actions import CaseRun, KernelCase
@@ -10,7 +11,7 @@ from ..engine.project.state import Memory
 from ..model.events import Event, Fetching, Notice, StepFinished, StepStarted
 from ..model.gpu import Gpu, NoGpu
 from ..model.plan import Plan
-from ..model.results import Status
+from ..model.results import Diagnostic, Status
 from ..model.toolkit import CudaVersion, ToolSummary
 
 HANDOFF_VARIABLE = "VFUNC_HANDOFF_ID"  # names the Artifact that the compile stage leaves
@@ -64,7 +65,7 @@ class JobOutcome(TypedDict):
     executions: dict[str, list[Any]]  # by `execution_name`, the fields of an `Execution`
     error: NotRequired[tuple[str, str, int]]  # message, help and exit code
     memory: Memory
-    failures: dict[str, tuple[Status, str]]  # build steps, which the next stage must not repeat
+    failures: dict[str, tuple[Status, str, Sequence[Diagnostic]]]  # build steps that must not be repeated
     has_uncacheable: bool  # a build step's output was not cached, so no outcome may be
     lock: NotRequired[str]  # vfunc.lock, which the worker writes when it fetches a dep
 

@@ -204,12 +204,17 @@ def _cells(row: Observation, unit: str, scale: float) -> dict[str, str]:
     }
 
 
-def _table(heading: str, rows: list[Observation]) -> str:
+def table_cells(rows: list[Observation]) -> tuple[list[str], list[dict[str, str]]]:
+    """The titles of the columns that are not empty, and each row's cells by those."""
     unit = time_unit(min((row["median_us"] for row in rows if is_timed(row)), default=0))
     cells = [_cells(row, *unit) for row in rows]
     last = ("regs", "spills", "measured", "commit", "notes")
     titles = [*dict.fromkeys(title for row in cells for title in row if title not in last), *last]
-    titles = [title for title in titles if any(row.get(title) for row in cells)]
+    return [title for title in titles if any(row.get(title) for row in cells)], cells
+
+
+def _table(heading: str, rows: list[Observation]) -> str:
+    titles, cells = table_cells(rows)
     lines = [
         [_escaped(title) for title in titles],
         [":--" if title in ("kernel", "measured", "commit", "notes") else "--:" for title in titles],
@@ -218,14 +223,18 @@ def _table(heading: str, rows: list[Observation]) -> str:
     return f"### {_escaped(heading)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def as_markdown(observations: list[Observation]) -> str:
-    """A table for each target, case, device and method, fastest first. Profiles are left out."""
-    tables = []
+def timing_tables(observations: list[Observation]) -> list[tuple[str, list[Observation]]]:
+    """A heading and rows for each target, case, device and method, fastest first. Profiles are left out."""
+    tables: list[tuple[str, list[Observation]]] = []
     groups = grouped(filter(is_bench, observations), lambda o: (o["target"], case_of(o), o.get("device")))
     for (target, case, device), rows in groups.items():
         what = " ".join(filter(None, [target, case, device and f"on {device}"]))
         parts = {f"{what}: median ± MAD {how}": timed for how, timed in by_method(rows).items()} or {what: []}
         last_table = list(parts.values())[-1]
         last_table += [row for row in rows if not is_timed(row)]
-        tables += [_table(heading, part) for heading, part in parts.items()]
-    return "\n".join(tables)
+        tables += parts.items()
+    return tables
+
+
+def as_markdown(observations: list[Observation]) -> str:
+    return "\n".join(_table(heading, rows) for heading, rows in timing_tables(observations))

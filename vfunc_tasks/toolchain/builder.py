@@ -10,6 +10,7 @@ from ..cache.disk import read_bytes, read_text
 from ..cache.reads import parse_depfile
 from ..cache.store import Store, key_of
 from ..model import environment
+from ..model.results import Diagnostic
 from ..model.step import NVRTC, Step, search_folders
 from ..system.process import Finished, Processes, describe_exit
 from . import dryrun, elf, emulated_link, messages
@@ -43,6 +44,7 @@ class Built(NamedTuple):
     info: CompileInfo | None = None  # only if it `ran`
     unlisted: bool = False  # the tool wrote no depfile, so what it read is unknown
     partial: bool = False  # an emulated link dropped code that needs a GPU, and so did not check that code
+    diagnostics: Sequence[Diagnostic] = ()  # only if it `failed`
 
 
 class Builder:
@@ -231,7 +233,7 @@ def _failure(finished: Finished, source: str = "", argv: Sequence[str] = ()) -> 
     hints = messages.standard_hint(log, argv), messages.nvrtc_hint(log, argv)
     message = "; ".join(filter(None, (messages.gist(log, source), *hints)))
     shown = "" if messages.only_in_wrapper(log) else messages.without_wrapper_errors(log)
-    return Built("failed", message, shown)
+    return Built("failed", message, shown, diagnostics=messages.diagnostics(log, source))
 
 
 def _code(step: Step, data: bytes, split: Split | None) -> dict[str, str]:

@@ -43,6 +43,7 @@ def _options(request: Request, result: Result, on: str | None) -> Iterator[tuple
     yield "--gpu-type", request.remote.gpu_type
     yield "--seed", request.run.seed
     yield "--harness", request.files.harness
+    yield "--like", request.selection.like
     yield "--flags", shlex.join(request.build.flags)
     yield "--nvcc", request.build.nvcc
     yield "--ccbin", request.build.ccbin

@@ -169,11 +169,13 @@ def _source(builds: Builds, kernel: KernelCase, rows: list[Counter]) -> list[Sou
     """Only files that the kernel is built from are read, whatever a `#line` says."""
     files, steps = builds.context.project.files, kernel.built["steps"]
     own = builds.sources_read(steps[0]) if steps else [str(kernel.built.get("file"))]
+    generated = {path: text for step in builds.closure(steps) for path, text in step.generated.items()}
+    texts = {path: generated[path] for path in kernel.variant["files"] if path in generated}
     found: list[SourceLine] = []
-    for file in dict.fromkeys(
-        row["file"] for row in rows if row["file"] in own and files.is_file(row["file"])
-    ):
-        lines = files.read(file).decode(errors="replace").rstrip().split("\n")
+    for file in dict.fromkeys(row["file"] for row in rows):
+        if file not in texts and not (file in own and files.is_file(file)):
+            continue
+        lines = (texts.get(file) or files.read(file).decode(errors="replace")).rstrip().split("\n")
         counted = {row["line"] for row in rows if row["file"] == file}
         wanted = {line + step for line in counted for step in range(-_LINES_AROUND, _LINES_AROUND + 1)}
         found += [
