@@ -73,6 +73,7 @@ class Executor:
             lambda torch: self._start("oracle", ["torch"] if torch else []), self.arena, self.gpu
         )
         self._runner: Channel | None = None
+        self._spare: Channel | None = None  # the next runner, started ahead; it has no context
         self._set_aside: list[Channel] = []  # runners that each serve one kernel
         self._runner_lock = threading.Lock()
         self._runner_is_open = False  # it has been asked for, and has a context if there is a GPU
@@ -94,6 +95,7 @@ class Executor:
     def begin_request(self, emit: Emit, kept: bool) -> None:
         """If the processes were `kept` while the user worked, they may have died or become outdated."""
         self._emit = emit
+        self._end_spare()
         if kept:
             self.cases.begin_request()
             for channel in filter(None, (self._runner, self._template.channel)):
@@ -217,11 +219,23 @@ class Executor:
         if old:
             old.close()
         self._support, self._timing, self.loads = None, False, 0
-        self._runner, self._runner_is_open = self._start("runner", imports), False
+        if imports:
+            self._end_spare()
+        spare, self._spare = self._spare, None
+        self._runner, self._runner_is_open = spare or self._start_without_context(imports), False
         self._has_torch = self._runner.forked
-        if self.gpu:
-            self._runner.post("import_driver")
         return self._runner
+
+    def _start_without_context(self, imports: Sequence[str]) -> Channel:
+        runner = self._start("runner", imports)
+        if self.gpu:
+            runner.post("import_driver")
+        return runner
+
+    def _end_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            spare.close()
 
     def start_runner(self, imports: Sequence[str] = (), lock: bool = True) -> Channel:
         """Start the runner and its context. `lock` is False for a caller that already holds the GPU."""
@@ -251,7 +265,10 @@ class Executor:
         if self._runner and (self.loads > LOADS_PER_RUNNER or self._support not in (None, support)):
             self._runner.stop()
         alive = self._runner and self._runner.alive
+        was_lost = self._runner and not alive
         runner = self.start_runner(() if alive else self._imports, lock=False)
+        if was_lost and not (self._spare or self._imports or self.config.submissions):
+            self._spare = self._start_without_context(())  # where one kernel has crashed, others may
         if support and not self._support:
             self.untraced = self._set_up(runner, "load_support", path=support.kernels, tracer=support.tracer)
             self._support = support
@@ -289,6 +306,7 @@ class Executor:
         if self._runner:
             self._runner.close()
         self._runner, self._runner_is_open = None, False
+        self._end_spare()
         self.end_runners_set_aside()
         self.cases.close()
         self._template.close()

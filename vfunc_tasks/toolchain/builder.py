@@ -15,6 +15,7 @@ from ..model.step import NVRTC, Step, search_folders
 from ..system.process import Finished, Processes, describe_exit
 from . import dryrun, elf, emulated_link, messages
 from .discovery import Toolchain
+from .host_headers import HostHeaders
 from .kept import can_keep, kept_by
 from .nvrtc_pool import NvrtcPool
 from .split import Failed, Split, Unrecognised
@@ -168,6 +169,11 @@ class Builder:
     ) -> Finished | None:
         from .front_ends import FrontEnds, Job
 
+        if "c++-cpp-output" in argv and argv[-2] == "-o":
+            run = partial(self._run, env, cwd=self._root)
+            return kept_by(self._processes, HostHeaders).compile(argv, folder, [self._identity(), env], run)
+        if not argv[0].endswith(("cicc", "cudafe++")):
+            return None
         job = Job(argv, env, self._root, folder, text, str(self._identity()))
         return kept_by(self._processes, FrontEnds).run(job, library, TIMEOUT_SECONDS)
 

@@ -65,16 +65,18 @@ class FrontEnds:
         self._processes = processes
         self._servers: dict[object, _Server] = {}  # the most recently used is last
         self._lock = threading.Lock()
+        self._last_headers: dict[str, bytes] = {}  # by tool
 
     def run(self, job: Job, library: Callable[[], str], timeout: float) -> Finished | None:
         """None if the job was not done. `library` gives the path of the compiled `fork_server.c`."""
-        if not (code := _PROJECT_CODE.search(job.text)):
+        if not (code := _PROJECT_CODE.search(job.text, self._known_headers(job.text))):
             return None
         pause_at, deadline = code.start() + 1, time.monotonic() + timeout
+        headers = self._last_headers[job.argv[0]] = job.text[:pause_at]
         argv = [argument.replace(job.folder, _FOLDER) for argument in job.argv]
         job = job._replace(argv=argv, env=job.env | {"TMPDIR": _FOLDER})
         # The inode tells a folder from one that has taken its path.
-        key = (*argv, *job.env.items(), job.cwd, os.stat(job.cwd).st_ino, job.identity, job.text[:pause_at])
+        key = (*argv, *job.env.items(), job.cwd, os.stat(job.cwd).st_ino, job.identity, headers)
         if not (server := self._take(key)):
             return None
         try:
@@ -90,6 +92,11 @@ class FrontEnds:
         finally:
             with self._lock:
                 server.users -= 1
+
+    def _known_headers(self, text: bytes) -> int:
+        """How much of the text need not be searched for the project's code. That holds Python's lock."""
+        known = list(self._last_headers.values())
+        return max((len(headers) - 1 for headers in known if text.startswith(headers)), default=0)
 
     def _take(self, key: object) -> _Server | None:
         """The server for `key`, which may not have started yet. None if there is no room for it."""

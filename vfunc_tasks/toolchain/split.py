@@ -15,7 +15,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypedDict
 
 from ..cache.disk import read_bytes, write_bytes
@@ -24,9 +24,11 @@ from ..model.digests import digest_of
 from ..model.package import PACKAGE
 from ..system.process import Finished
 from .dryrun import Listing
+from .host_headers import end_of_headers
 
 _Run = Callable[[list[str], str], Finished]  # runs a command in a folder
-# Runs a front end on this input from where an earlier one has paused, if it can. See `FrontEnds.run`.
+# Runs a tool on this input from where an earlier run left the headers, if it can.
+# See `FrontEnds.run` and `HostHeaders.compile`.
 _Resume = Callable[[list[str], bytes, Callable[[], str]], Finished | None]
 
 # These options need plain nvcc: their outputs contain paths or need a device link, which no stage handles.
@@ -40,6 +42,7 @@ _LINE_MARKER = re.compile(rb"\n# .*")
 _FATBIN_WORDS = re.compile(rb'(?:^"\.quad [0-9a-fx,]+\\n"\n)+', re.M)
 _FATBIN_SIZE = re.compile(rb"(?<=fatbinData\[)\d+(?=\])")
 _SOURCE_ERROR = re.compile(r"(\(\d+\)|:\d+(:\d+)?): (fatal |catastrophic )?error|^ptxas.*error", re.M)
+_HOST_COMPILE = "6"  # the name of that stage
 _BUILDING_FORK_SERVER = threading.Lock()
 
 
@@ -77,8 +80,20 @@ def _edited(argv: list[str], values: dict[str, str]) -> list[str]:
 
 def _without_lines(code: bytes) -> bytes:
     """Remove line breaks from preprocessed text, unless it has a raw string or asks for a source location."""
+    end = end_of_headers(code)
+    headers, own = _joined_headers(code[:end]), _joined(code[end:])
+    return code if headers is None or own is None else headers + b"\n" + own
+
+
+@lru_cache(maxsize=2)
+def _joined_headers(code: bytes) -> bytes | None:
+    """Cached, since this holds Python's lock for long, and most compiles have the same headers."""
+    return _joined(code)
+
+
+def _joined(code: bytes) -> bytes | None:
     if b'R"' in code or _SEES_LINES.search(code):
-        return code
+        return None
     lines = filter(None, map(bytes.strip, _LINE_MARKER.sub(b"", b"\n" + code).split(b"\n")))
     return b" ".join([line + b"\n" if line[:1] == b"#" else line for line in lines])
 
@@ -218,7 +233,7 @@ class Split:
         argv = ["-S" if a == "-c" else a for a in argv if len(a) == 2 or not _PREPROCESSOR_OPTION.match(a)]
         code = _without_lines(read_bytes(text).replace(os.fsencode(self._folder), b""))
         # Do not cache this stage if it warns: warnings have line numbers, which `code` leaves out.
-        self._stage("6", argv, code, [assembly], keep_if_noisy=False)
+        self._stage(_HOST_COMPILE, argv, code, [assembly], keep_if_noisy=False)
         machine = [argument for argument in host if argument.startswith("-m")]
         self._stage("7", [host[0], *machine, "-c", f"-Wa,-I{self._folder}", assembly, "-o", output])
 
@@ -269,7 +284,7 @@ class Split:
             if not self._fresh and self._restore(name, key, outputs):
                 return
         finished = None
-        if self._resume and content and argv[0].endswith(("cicc", "cudafe++")):
+        if self._resume and content and (argv[0].endswith(("cicc", "cudafe++")) or name == _HOST_COMPILE):
             with contextlib.suppress(Unrecognised):
                 finished = self._resume(argv, content, self._fork_server)
         # Run ptxas outside the project: if it finds the sources, it puts their mtimes into the line table.
