@@ -13,12 +13,15 @@ __all__ = [
     "CudaError",
     "CudaProcessError",
     "CudaSource",
+    "Diagnostic",
     "Finding",
     "Function",
     "GfaasError",
+    "Grade",
     "Image",
     "Launch",
     "ManifestError",
+    "Progress",
     "Project",
     "RemoteResult",
     "Result",
@@ -34,7 +37,6 @@ __all__ = [
 TYPE_CHECKING = False  # importing `typing` costs more than a whole run with nothing to do
 if TYPE_CHECKING:
     from .api.dodo import doit_tasks
-    from .api.project import Project
     from .client.app import App, Function
     from .client.artifacts import (
         ArtifactCheckpoint,
@@ -58,7 +60,8 @@ if TYPE_CHECKING:
         UsageError,
         VfuncError,
     )
-    from .results.models import Finding, Launch, Result
+    from .project import Project
+    from .results.models import Diagnostic, Finding, Grade, Launch, Progress, Result
     from .version import __version__ as __version__
 
 _HOMES = {
@@ -75,13 +78,16 @@ _HOMES = {
     "CudaError": "errors",
     "CudaProcessError": "errors",
     "CudaSource": "client.cuda",
+    "Diagnostic": "results.models",
     "Finding": "results.models",
     "Function": "client.app",
     "GfaasError": "errors",
+    "Grade": "results.models",
     "Image": "client.submission",
     "Launch": "results.models",
     "ManifestError": "errors",
-    "Project": "api.project",
+    "Progress": "results.models",
+    "Project": "project",
     "RemoteResult": "client.calls",
     "Result": "results.models",
     "SerializationError": "errors",
@@ -90,7 +96,9 @@ _HOMES = {
     "VfuncError": "errors",
     "compile_and_run": "client.cuda",
     "doit_tasks": "api.dodo",
+    "load_ipython_extension": "integrations.magic",
     "scratch_path": "client.artifacts",
+    "unload_ipython_extension": "integrations.magic",
 }
 
 

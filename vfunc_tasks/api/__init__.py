@@ -1,1 +1,1 @@
-"""The ways to make a request: `Session`, `Project` and doit tasks. This layer chooses the backend."""
+"""The ways to make a request: `Session`, the helper and doit tasks. This layer chooses the backend."""

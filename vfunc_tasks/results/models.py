@@ -45,6 +45,23 @@ class Step(Model):
     on: str | None = about("With `--on a,b`: the backend on which it ran.")
 
 
+class Progress(Model):
+    """What `Project` tells its `progress` function: a step has started, or has got further."""
+
+    kind: str = about("`compile`, `link`, or the command that runs a kernel.", ...)
+    status: Literal["started", "measured"] | StepStatus = about(
+        "A timing is `measured` before it is `ran` or `failed`, since it waits to be ranked.", ...
+    )
+    target: str | None = None
+    kernel: str | None = None
+    case: Values | None = None
+    case_label: str | None = None
+    on: str | None = None
+    reason: str | None = None
+    seconds: float | None = None
+    output: str | None = None
+
+
 class Launch(Model):
     """The GPU operations of one name within a timed call."""
 

@@ -167,6 +167,11 @@ def diagnostic_of(message: str) -> Diagnostic:
     return next(iter(diagnostics(message)), Diagnostic(message=message))
 
 
+def as_line(error: Diagnostic) -> str:
+    place = ":".join(str(part) for part in (error.get("file"), error.get("line")) if part)
+    return f"{place}: {error['message']}"
+
+
 def distinct(errors: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Each arch, and each instance of a template, repeats the same error."""
     return list({tuple(each.items()): each for each in errors}.values())

@@ -135,6 +135,8 @@ class Builds:
 
     def _recurs(self, step: Step) -> bool:
         """Whether the step's file will be compiled again: after an edit, or for a variant that must wait."""
+        if any(self._recurs(self.step(name)) for name in step.inputs.values()):  # so its link recurs too
+            return True
         variants = self._missed_sources[_compiled_file(step)]
         return bool(step.target) and (self._expects_edit or variants > max(self.processes.jobs, 2))
 
@@ -416,8 +418,8 @@ def _is_variant(step: Step) -> bool:
 
 
 def _compiled_file(step: Step) -> str:
-    """The file that nvcc's command line names before `-o OUTPUT`. For a link, that is its last input."""
-    return "".join(step.argv[-3:-2]) if step.argv[0] == "${nvcc}" else step.name
+    """The file that the command line names before `-o OUTPUT`."""
+    return "".join(step.argv[-3:-2]) if step.kind == "compile" and step.argv[0] == "${nvcc}" else step.name
 
 
 def _name_of(step: Step) -> StepName:

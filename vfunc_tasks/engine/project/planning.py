@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -182,8 +182,16 @@ def _with_named_files(project: ProjectState, machine: Machine, load: Callable[..
         )
         plan = load(named, list(selected))
         plan["alone"] = not selected
+        if project.request.command.searches and selected:
+            _refuse_to_tune(plan, named.files)
     plan["files"] = files
     return plan
+
+
+def _refuse_to_tune(plan: Plan, drafts: Sequence[str]) -> None:
+    for variant in (each for target in plan["targets"].values() for each in target["kernels"]):
+        if "tunable" in variant and variant["files"][0] in drafts:
+            raise UsageError(f"`{variant['files'][0]}` cannot be tuned as a draft", f"add it to {NAME}")
 
 
 def _with_problem(project: ProjectState, machine: Machine, load: Callable[..., Plan]) -> Plan:
