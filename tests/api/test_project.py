@@ -26,15 +26,17 @@ def scale(lab, monkeypatch):
     return lab
 
 
-@pytest.fixture(params=["here", "remote"])
-def where(request, tmp_path, monkeypatch):
-    if request.param == "here":
-        yield "cpu"
-        return
-    with Coordinator(tmp_path / "service") as coordinator:
-        monkeypatch.setenv("GFAAS_API_BASE", coordinator.url)
-        monkeypatch.setenv("GFAAS_API_KEY", coordinator.add_key("user"))
-        yield "remote"
+@pytest.fixture(scope="module")
+def coordinator(tmp_path_factory):
+    with Coordinator(tmp_path_factory.mktemp("service")) as running:
+        yield {"GFAAS_API_BASE": running.url, "GFAAS_API_KEY": running.add_key("user")}
+
+
+@pytest.fixture(params=["cpu", pytest.param("remote", marks=pytest.mark.xdist_group("project"))])
+def where(request, monkeypatch):
+    for name, value in request.getfixturevalue("coordinator").items() if request.param == "remote" else ():
+        monkeypatch.setenv(name, value)
+    return request.param
 
 
 def places(result):
@@ -77,6 +79,7 @@ def test_the_json_has_the_errors_of_each_source_and_of_the_linker(lab):
 
 @pytest.mark.slow
 @needs_torch
+@pytest.mark.filterwarnings("ignore:.*may not be what vfunc wrote")
 def test_python_sources_are_judged_by_their_present_text_and_imports(scale, where):
     def python(body):
         return f"from factor import FACTOR\ndef scale(x, y, n):\n    {body}\n"

@@ -43,9 +43,8 @@ class CellReport(Report):
         super().show(event)
         if self._status and time.monotonic() > self._shown_at + _REFRESH_SECONDS:
             line = self.text.getvalue().rstrip().rpartition("\n")[2].strip()
-            self._shown_at = time.monotonic()
             if line != self._shown_line:
-                self._shown_line = line
+                self._shown_line, self._shown_at = line, time.monotonic()
                 self._status.update({"text/plain": line}, raw=True)
 
     def warn(self, message: str) -> None:
