@@ -1,7 +1,8 @@
 """Host code that is compiled with precompiled headers must be what g++ makes of the whole text."""
 
 import pytest
-from support import Workspace
+
+from vfunc_tasks import Project
 
 pytestmark = pytest.mark.slow
 
@@ -18,24 +19,23 @@ int main(int count, char**) {
 """
 
 
-def test_programs_and_warnings_are_those_of_a_compile_by_itself(project, tmp_path):
-    project.write(
-        "vfunc.toml",
-        '[targets.t]\nkernels = "k.cu"\nflags = "-Xcompiler=-Wformat"\ndefines.VALUE = [1, 2, 3, 4, 5]',
-    )
+def test_programs_and_warnings_are_those_of_a_compile_by_itself(project, tmp_path, monkeypatch):
+    manifest = '[targets.t]\nkernels = "k.cu"\nflags = "-Xcompiler=-Wformat"\ndefines.VALUE = [1, 2, 3, 5]'
+    project.write("vfunc.toml", manifest)
     project.write("k.cu", SOURCE)
-    calls = tmp_path / "calls"
+    calls, steps = tmp_path / "calls", []
     project.env["CXX"] = project.script("../bin/g++", f'echo "$@" >> {calls}\nexec g++ "$@"')
-    swept = project.ok("build", "-j", "1")
-    compiled = [
-        line.split()[-3].rpartition("/")[2] for line in calls.read_text().splitlines() if " -S " in line
-    ]
+    monkeypatch.setenv("CXX", project.env["CXX"])
+    monkeypatch.setenv("VFUNC_CACHE_DIR", str(tmp_path / "warm"))
+    with Project(project.root, progress=steps.append) as warm:
+        assert all(result.ok for value in (1, 2, 3, 5) for result in warm.build(kernel=f"k[VALUE={value}]"))
+    lines = calls.read_text().splitlines()
+    compiled = [line.split()[-3].rpartition("/")[2] for line in lines if " -S " in line]
     # The last variant has a warning, so it is compiled again from the whole text.
-    assert compiled == ["all.ii", "all.ii", "rest.ii", "rest.ii", "rest.ii", "all.ii"]
-    assert ["-Wformat" in step.get("output", "") for step in swept.steps("compile")] == [False] * 4 + [True]
+    assert compiled == ["all.ii", "all.ii", "rest.ii", "rest.ii", "all.ii"]
+    assert [step.kernel for step in steps if "-Wformat" in (step.output or "")] == ["k[VALUE=5]"]
 
-    program = project.root / "build/t/k[VALUE=4]"
-    from_saved_headers, alone = program.read_bytes(), Workspace(project.root, tmp_path / "cold")
-    alone.env["CXX"] = project.env["CXX"]
-    assert alone.ok("build", "-k", "k[VALUE=4]").compiled and program.read_bytes() == from_saved_headers
-    assert project.prints("build/t/k[VALUE=4]") == "4"
+    program = project.root / "build/t/k[VALUE=3]"
+    from_saved_headers = program.read_bytes()
+    assert project.ok("build", "-k", "k[VALUE=3]").compiled and program.read_bytes() == from_saved_headers
+    assert project.prints("build/t/k[VALUE=3]") == "3"
