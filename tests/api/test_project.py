@@ -10,6 +10,7 @@ from support.coordinator import Coordinator
 from support.tuning import KERNEL, TuningLab
 
 from vfunc_tasks import Project, UsageError
+from vfunc_tasks.engine.project import texts
 from vfunc_tasks.system import confine
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
@@ -132,6 +133,20 @@ def test_sanitize_and_profile_name_the_lines_of_a_text(scale):
         ) and store.actual > store.ideal
         assert any(line.line == 4 and "i * 7" in line.text for line in result.profiles[0].source)
         shutil.rmtree(scale.root / "build", ignore_errors=True)
+
+
+def test_only_the_latest_texts_are_remembered(scale, monkeypatch):
+    def reason(name):
+        steps.clear()
+        assert [result.ok for result in project.test(sources={f"{name}.py": "pass"}, on="cpu")] == [True]
+        return steps[-1].reason
+
+    monkeypatch.setattr(texts, "MOST_REMEMBERED", 2)
+    scale.write("vfunc.toml", PROGRAM.replace("k.cu", "k.py"))
+    scale.write("k.py", "")
+    steps = []
+    project = Project(scale.root, progress=steps.append)
+    assert [reason(name) == "unchanged" for name in "abacab"] == [False, False, True, False, True, False]
 
 
 def test_run_gives_a_programs_output_and_exit_code(scale):

@@ -31,6 +31,7 @@ _DIAGNOSTIC = re.compile(
     r") *(?P<message>.+)",
     re.M,
 )
+_MOST_ERRORS = 100  # of one step; nvcc stops there, but gcc does not
 _ONLY_A_SUMMARY = re.compile(r"ld returned \d+ exit status|Ptx assembly aborted|'\S+' died due to")
 _PYTHON_ERROR = re.compile(r"(\S.*?\.py):(\d+): (.+)", re.S)
 _TEXTS_FOLDER = r"(?:\./)?build/\.gen/[0-9a-f]{16}/"
@@ -157,7 +158,7 @@ def diagnostics(log: str, source: str = "") -> list[Diagnostic]:
         # Each assertion is about one parameter. Any other error there makes the later ones meaningless.
         causes = filter(_ASSERTION.search, in_wrapper) if _ASSERTION.search(in_wrapper[0]) else in_wrapper[:1]
         own = [Diagnostic(message=gist(cause, source)) for cause in causes]
-    return distinct(own)
+    return distinct(own)[:_MOST_ERRORS]
 
 
 def diagnostic_of(message: str) -> Diagnostic:

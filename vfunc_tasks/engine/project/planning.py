@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ...errors import UsageError, VfuncError, suggest
 from ...manifest import MAX_BYTES, NAME
 from ...model import archs
-from ...model.build_paths import generated_path, name_of_text
+from ...model.build_paths import generated_path
 from ...model.plan import Dep, Plan, function_files
 from ...model.request import Request
 from ...plan.context import Context, NamedFiles, Overrides, Tuning
@@ -17,6 +17,7 @@ from . import plan_cache
 from .deps import CUTLASS_REPOSITORY, Deps
 from .machine import Machine, mode_of
 from .state import ProjectState
+from .texts import admit
 
 if TYPE_CHECKING:
     from ...plan.tuned import TunedKernel
@@ -45,10 +46,8 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
         context.sources or (request.files.paths and request.selection.targets)
     ):
         raise UsageError("--like is for a draft", "name its FILE, and the target with --target")
-    _check_names(context.sources)
-    if request.command.searches and not request.explain:  # a search scans its kernel's files before it builds
-        for name, text in context.sources.items():
-            project.place(generated_path(name, text), text.encode(errors="replace"))
+    if context.sources:
+        admit(project, context.sources)
 
     def load(
         named: NamedFiles | None,
@@ -74,20 +73,6 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
     if request.grading and request.grading.submission:
         plan["submission"] = request.grading.submission
     return plan
-
-
-def _check_names(texts: dict[str, str]) -> None:
-    """A text's name becomes part of a path."""
-    given: dict[str, str] = {}
-    for key in texts:
-        from ...manifest.fields import check_name
-
-        try:
-            name = check_name(name_of_text(key))
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        if given.setdefault(name, key) != key:
-            raise UsageError(f"`{given[name]}` and `{key}` would both be the kernel `{name}`")
 
 
 def open_space(
