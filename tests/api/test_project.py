@@ -138,7 +138,7 @@ def test_sanitize_and_profile_name_the_lines_of_a_text(scale):
 def test_only_the_latest_texts_are_remembered(scale, monkeypatch):
     def reason(name):
         steps.clear()
-        assert [result.ok for result in project.test(sources={f"{name}.py": "pass"}, on="cpu")] == [True]
+        assert [result.ok for result in project.test(sources={f"{name}.py": "print(1)"}, on="cpu")] == [True]
         return steps[-1].reason
 
     monkeypatch.setattr(texts, "MOST_REMEMBERED", 2)

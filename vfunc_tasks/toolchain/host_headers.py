@@ -57,7 +57,7 @@ class HostHeaders:
         start = text[:end].replace(os.fsencode(folder), b"")
         key = (*options, repr(identity).replace(folder, ""), start)
         with self._lock:
-            headers = self._known[key] = self._known.pop(key, None) or _Headers()
+            headers = self._known[key] = self._known.pop(key, _Headers())
             headers.uses += 1
             is_due = headers.uses == _WORTH_IT_AT
             if len(self._known) > _MOST_KEPT:
