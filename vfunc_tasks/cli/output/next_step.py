@@ -36,7 +36,8 @@ def _command(name: str, request: Request, result: Result, on: str | None) -> str
 def _options(request: Request, result: Result, on: str | None) -> Iterator[tuple[str, object]]:
     """Those that select this result, and those that made it what it is. An empty value stands for none."""
     is_alone = result["target"] == ADHOC and request.files.paths
-    yield "-t", not is_alone and result["target"]
+    yield "--problem", request.files.problem
+    yield "-t", not (is_alone or request.files.problem) and result["target"]
     yield "-k", not (is_alone and len(request.files.paths) == 1) and result["kernel"]
     yield "--case", not is_alone and result.get("case_label")
     yield "--on", on and not on.startswith(" ") and on
