@@ -45,6 +45,23 @@ class Step(Model):
     on: str | None = about("With `--on a,b`: the backend on which it ran.")
 
 
+class Progress(Model):
+    """What `Project` tells its `progress` function: a step has started, or has got further."""
+
+    kind: str = about("`compile`, `link`, or the command that runs a kernel.", ...)
+    status: Literal["started", "measured"] | StepStatus = about(
+        "A timing is `measured` before it is `ran` or `failed`, since it waits to be ranked.", ...
+    )
+    target: str | None = None
+    kernel: str | None = None
+    case: Values | None = None
+    case_label: str | None = None
+    on: str | None = None
+    reason: str | None = None
+    seconds: float | None = None
+    output: str | None = None
+
+
 class Launch(Model):
     """The GPU operations of one name within a timed call."""
 
@@ -68,6 +85,14 @@ class Finding(Model):
     thread: list[int] | None = None
     tool: str | None = about("memcheck, racecheck, initcheck or synccheck, as compute-sanitizer names them.")
     count: int | None = about("How often it was reported; `block` and `thread` are the first report's.")
+
+
+class Diagnostic(Model):
+    """One error that kept a kernel from being built."""
+
+    file: str | None = about("Relative to the project. A kernel that was given as text has its own name.")
+    line: int | None = about("Absent if no line is to blame, as for a linker's error.")
+    message: str
 
 
 class Comparison(Model):
@@ -202,6 +227,7 @@ class Result(Model):
     message: str | None = about("Why the kernel did not pass.")
     notes: list[str] = about("Things to know before trusting the result.", [])
     findings: list[Finding] | None = None
+    diagnostics: list[Diagnostic] = about("With `build_failed`: each of the compiler's errors.", [])
     case: Values | None = None
     case_label: str | None = about("The case's name, or else its values.")
     device: str | None = about("The GPU's name, or `cpu` under emulation.")

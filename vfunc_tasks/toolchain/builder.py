@@ -10,10 +10,12 @@ from ..cache.disk import read_bytes, read_text
 from ..cache.reads import parse_depfile
 from ..cache.store import Store, key_of
 from ..model import environment
+from ..model.results import Diagnostic
 from ..model.step import NVRTC, Step, search_folders
 from ..system.process import Finished, Processes, describe_exit
 from . import dryrun, elf, emulated_link, messages
 from .discovery import Toolchain
+from .host_headers import HostHeaders
 from .kept import can_keep, kept_by
 from .nvrtc_pool import NvrtcPool
 from .split import Failed, Split, Unrecognised
@@ -43,6 +45,7 @@ class Built(NamedTuple):
     info: CompileInfo | None = None  # only if it `ran`
     unlisted: bool = False  # the tool wrote no depfile, so what it read is unknown
     partial: bool = False  # an emulated link dropped code that needs a GPU, and so did not check that code
+    diagnostics: Sequence[Diagnostic] = ()  # only if it `failed`
 
 
 class Builder:
@@ -166,6 +169,11 @@ class Builder:
     ) -> Finished | None:
         from .front_ends import FrontEnds, Job
 
+        if "c++-cpp-output" in argv and argv[-2] == "-o":
+            run = partial(self._run, env, cwd=self._root)
+            return kept_by(self._processes, HostHeaders).compile(argv, folder, [self._identity(), env], run)
+        if not argv[0].endswith(("cicc", "cudafe++")):
+            return None
         job = Job(argv, env, self._root, folder, text, str(self._identity()))
         return kept_by(self._processes, FrontEnds).run(job, library, TIMEOUT_SECONDS)
 
@@ -231,7 +239,7 @@ def _failure(finished: Finished, source: str = "", argv: Sequence[str] = ()) -> 
     hints = messages.standard_hint(log, argv), messages.nvrtc_hint(log, argv)
     message = "; ".join(filter(None, (messages.gist(log, source), *hints)))
     shown = "" if messages.only_in_wrapper(log) else messages.without_wrapper_errors(log)
-    return Built("failed", message, shown)
+    return Built("failed", message, shown, diagnostics=messages.diagnostics(log, source))
 
 
 def _code(step: Step, data: bytes, split: Split | None) -> dict[str, str]:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from ...errors import UsageError, VfuncError, suggest
 from ...manifest import MAX_BYTES, NAME
 from ...model import archs
+from ...model.build_paths import generated_path
 from ...model.plan import Dep, Plan, function_files
 from ...model.request import Request
 from ...plan.context import Context, NamedFiles, Overrides, Tuning
@@ -16,6 +17,7 @@ from . import plan_cache
 from .deps import CUTLASS_REPOSITORY, Deps
 from .machine import Machine, mode_of
 from .state import ProjectState
+from .texts import admit
 
 if TYPE_CHECKING:
     from ...plan.tuned import TunedKernel
@@ -40,9 +42,20 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
         message = f"nvcc would hand the {found[0]!r} in {project.root} to a shell"
         raise VfuncError(message, "rename the folder")
     context = context_for(request, machine)
+    if request.selection.like and not (
+        context.sources or (request.files.paths and request.selection.targets)
+    ):
+        raise UsageError("--like is for a draft", "name its FILE, and the target with --target")
+    if context.sources:
+        admit(project, context.sources)
 
-    def load(named: NamedFiles | None, targets: list[str] = context.source_targets) -> Plan:
-        wanted = context._replace(overrides=context.overrides._replace(named=named), source_targets=targets)
+    def load(
+        named: NamedFiles | None,
+        targets: list[str] = context.source_targets,
+        texts: dict[str, str] = context.sources,
+    ) -> Plan:
+        overrides = context.overrides._replace(named=named)
+        wanted = context._replace(overrides=overrides, sources=texts, source_targets=targets)
         plan = plan_cache.load(project, wanted)
         # Most projects have no tuned kernel, and their plans do not depend on winners or on selectors.
         if _has_tuned_kernels(plan) and (tuning := _tuning(project, machine, request)) != wanted.tuning:
@@ -120,6 +133,7 @@ def context_for(request: Request, machine: Machine) -> Context:
             flags=[*request.build.flags, *for_debugger],
             params=dict(request.run.params or {}),
             hidden_cases=hidden,
+            like=request.selection.like,
         ),
         tuning=Tuning(searching=request.command.searches, trial=request.selection.trial),
     )
@@ -128,7 +142,7 @@ def context_for(request: Request, machine: Machine) -> Context:
 def _with_named_files(project: ProjectState, machine: Machine, load: Callable[..., Plan]) -> Plan:
     """A named file is one of the manifest's kernels, or joins the selected targets, or is run alone."""
     options, selected = project.request.files, project.request.selection.targets
-    plan: Plan = load(NamedFiles(files=[]))
+    plan: Plan = load(NamedFiles(files=[]), texts={})
     deps = plan["deps"]
     files = list(dict.fromkeys(_locate(project, machine, deps, path) for path in options.paths))
     declared = {
@@ -142,6 +156,8 @@ def _with_named_files(project: ProjectState, machine: Machine, load: Callable[..
     alone = options.alone or options.harness or options.function or options.profile
     if selected and alone:
         raise UsageError("with --target, the target says how its kernels are run")
+    if project.request.selection.like and declared.issuperset(files):
+        raise UsageError(f"--like is for a draft, and `{files[0]}` is one of the target's kernels")
     if alone or not declared.issuperset(files):
         named = NamedFiles(
             files=[file for file in files if not (selected and file in declared)],
@@ -151,8 +167,16 @@ def _with_named_files(project: ProjectState, machine: Machine, load: Callable[..
         )
         plan = load(named, list(selected))
         plan["alone"] = not selected
+        if project.request.command.searches and selected:
+            _refuse_to_tune(plan, named.files)
     plan["files"] = files
     return plan
+
+
+def _refuse_to_tune(plan: Plan, drafts: Sequence[str]) -> None:
+    for variant in (each for target in plan["targets"].values() for each in target["kernels"]):
+        if "tunable" in variant and variant["files"][0] in drafts:
+            raise UsageError(f"`{variant['files'][0]}` cannot be tuned as a draft", f"add it to {NAME}")
 
 
 def _with_problem(project: ProjectState, machine: Machine, load: Callable[..., Plan]) -> Plan:
@@ -173,7 +197,9 @@ def _with_problem(project: ProjectState, machine: Machine, load: Callable[..., P
 
 def _locate(project: ProjectState, machine: Machine, deps: dict[str, Dep], given: str) -> str:
     """A named file's path, relative to the root if it is inside. `repos/NAME/...` is in the dep NAME."""
-    files = project.files
+    files, texts = project.files, project.request.selection.sources or {}
+    if given in texts:
+        return generated_path(given, texts[given])
     path = os.path.normpath(os.path.join(os.path.realpath(project.request.directory), given))
     top, name, rest = [*given.removeprefix("./").split("/", 2), "", ""][:3]
     in_dep = top == "repos" and name in deps and not files.is_file(path)
