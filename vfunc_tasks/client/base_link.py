@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from ..errors import GfaasError
-from ..model.package import PACKAGE
+from ..model import PACKAGE
 from . import launcher
 from .config import ClientConfig
 

@@ -2,7 +2,7 @@
 
 import os
 
-from ..model.package import PACKAGE
+from ..model import PACKAGE
 from . import launcher
 from .base_link import Link
 from .config import ClientConfig

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import GfaasError, SerializationError
-from ..model.package import PACKAGE
+from ..model import PACKAGE
 from .artifacts import BYTES_MEDIA_TYPE, ArtifactRef, Json
 
 CLOUDPICKLE = "application/vnd.gfunc.cloudpickle"
@@ -19,7 +19,7 @@ _PICKLES = (CLOUDPICKLE, "application/vnd.python.pickle", BYTES_MEDIA_TYPE)
 _MOST_ARTIFACTS = 32
 # The SDK is `client/` and what that imports. It needs only the standard library until a request is made.
 _SDK = (
-    *("__init__", "errors", "version", "client/*", "model/__init__", "model/image_recipe", "model/package"),
+    *("__init__", "errors", "version", "client/*", "model/__init__", "model/image_recipe"),
     # Objects that an earlier version pickled name their classes by these modules.
     *("remote/__init__", "remote/artifacts", "remote/cuda", "remote/submission", "remote/transport"),
 )

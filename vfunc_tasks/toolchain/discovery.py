@@ -12,9 +12,8 @@ from typing import Literal, overload
 from ..cache.files import Files
 from ..cache.store import Store, key_of
 from ..errors import VfuncError
-from ..model import archs, environment
+from ..model import PACKAGE, archs, environment
 from ..model.gpu import Gpu, NoGpu
-from ..model.package import PACKAGE
 from ..model.toolkit import Cuda, HostCompiler, Nvrtc, ToolSummary
 from . import compatibility
 

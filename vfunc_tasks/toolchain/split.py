@@ -20,8 +20,8 @@ from typing import TypedDict
 
 from ..cache.disk import read_bytes, write_bytes
 from ..cache.store import Store, key_of
+from ..model import PACKAGE
 from ..model.digests import digest_of
-from ..model.package import PACKAGE
 from ..system.process import Finished
 from .dryrun import Listing
 from .host_headers import end_of_headers

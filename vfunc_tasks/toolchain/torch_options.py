@@ -4,8 +4,7 @@ import json
 import os
 import sysconfig
 
-from ..model import environment
-from ..model.package import PACKAGE
+from ..model import PACKAGE, environment
 from . import interpreter
 from .interpreter import Interpreter
 

@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 from ...cache.disk import read_text, signature
 from ...errors import UsageError
-from ...model import environment
-from ...model.package import PACKAGE
+from ...model import PACKAGE, environment
 from ...model.request import Request
 
 SETTING, DEFAULT_SECONDS, _MOST_SECONDS = "VFUNC_HELPER_SECONDS", 300, 86_400

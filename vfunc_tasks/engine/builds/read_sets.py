@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...cache.files import Files
 from ...cache.reads import ReadSet, inspect_sources, rival_libraries
-from ...model.package import PACKAGE
+from ...model import PACKAGE
 from ...model.step import NVRTC, Step
 from ..project.context import BuildContext
 

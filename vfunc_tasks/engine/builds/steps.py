@@ -14,9 +14,8 @@ from ...cache.disk import write_atomic
 from ...cache.reads import ReadSet
 from ...cache.store import key_of
 from ...errors import VfuncError
-from ...model import environment
+from ...model import PACKAGE, environment
 from ...model.events import StepFinished, StepName, StepPlanned, StepStarted, StepStatus, step_record
-from ...model.package import PACKAGE
 from ...model.plan import Artifact
 from ...model.results import TOO_LARGE, Diagnostic, Resources, Status
 from ...model.step import NVRTC, Step, library_folders, placeholders, render

@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from ...errors import VfuncError
 from ...measure import sanitizer
-from ...model import environment
-from ...model.package import PACKAGE
+from ...model import PACKAGE, environment
 from ...model.plan import Artifact
 from ...model.step import Step, search_folders, words_of
 from ...plan import scan

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...cache.files import Files
 from ...cache.store import key_of
-from ...model.package import PACKAGE
+from ...model import PACKAGE
 
 # Paths below the package. A folder stands for everything in it, at any depth.
 STEP_CODE = (

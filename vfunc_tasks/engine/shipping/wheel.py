@@ -13,8 +13,8 @@ import zipfile
 from packaging.version import InvalidVersion, Version
 
 from ...errors import VfuncError
+from ...model import PACKAGE
 from ...model.digests import digest_of
-from ...model.package import PACKAGE
 from ...model.plan import Plan
 from ...operators.description import ANY_GPU, CPU, argument_names, identifier
 from ...plan import scan

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from ...cache.disk import write_atomic
 from ...errors import VfuncError
-from ...model.package import PACKAGE
+from ...model import PACKAGE
 from ...system import confine
 from .. import files
 from ..engine import BackgroundTasks, Ending, Job, OnOutput, OnStart, Pool, PreparationError, wait_for_event
