@@ -7,11 +7,9 @@ import tomllib
 import jsonschema
 import pytest
 from support import REFERENCE, ROOT, SCALE
+from support.plans import plan_of
 
 from vfunc_tasks import ManifestError
-from vfunc_tasks.cache.files import Files
-from vfunc_tasks.cache.store import Store
-from vfunc_tasks.engine.project import plan_cache
 from vfunc_tasks.manifest.expressions import expression
 from vfunc_tasks.model.expressions import ExpressionError, evaluate
 from vfunc_tasks.plan.context import Context, Overrides
@@ -31,9 +29,7 @@ def plan(project):
         project.write(name, "")
 
     def load(manifest, **context):
-        project.write("vfunc.toml", manifest)
-        store = Store(str(project.cache), None, None)
-        return plan_cache.load(Files(str(project.root)), store, CONTEXT._replace(**context), "", "vfunc.toml")
+        return plan_of(project, manifest, CONTEXT._replace(**context))
 
     return load
 

@@ -148,7 +148,7 @@ def test_without_torch_it_says_what_to_install(lab):
     lab.write("kernels/right.cu", scale_kernel())
     absent = lab.write("../absent/torch.py", "raise ModuleNotFoundError(name='torch')")
     result = lab.vfunc("test", "--on", "cpu", PYTHONPATH=str(absent.parent)).result
-    assert result["status"] == "error" and '`reference_on = "gpu"` needs torch: pip' in result["message"]
+    assert result["status"] == "skipped" and "needs torch: pip install" in result["message"]
 
 
 def test_numpy_arrays_are_refused(lab):

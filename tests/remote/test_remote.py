@@ -423,6 +423,7 @@ def test_the_bundle_needs_no_site_packages(tmp_path):
     folders = (tmp_path / "vfunc_tasks" / name for name in ("engine", "measure", "toolchain", "system"))
     paths = (path.relative_to(tmp_path) for folder in folders for path in folder.rglob("[a-z]*.py"))
     modules = [".".join(path.with_suffix("").parts) for path in paths]
+    modules = [name for name in modules if ".shipping." not in name]  # operators are never made on a remote
     assert "vfunc_tasks.engine.run.profiling" in modules
     script = f"import vfunc_steps, tomli_w, packaging.requirements, {', '.join(modules)}"
     subprocess.run([sys.executable, "-S", "-E", "-c", script], cwd=tmp_path, check=True)

@@ -5,11 +5,9 @@ import random
 
 import pytest
 from support import REFERENCE, SCALE
+from support.plans import plan_of
 
 from vfunc_tasks import ManifestError
-from vfunc_tasks.cache.files import Files
-from vfunc_tasks.cache.store import Store
-from vfunc_tasks.engine.project import plan_cache
 from vfunc_tasks.manifest import tuned
 from vfunc_tasks.model import winners
 from vfunc_tasks.plan.context import Context, Tuning
@@ -35,9 +33,7 @@ def plan(project):
     project.write("reference.py", REFERENCE)
 
     def load(manifest, **tuning):
-        project.write("vfunc.toml", manifest)
-        store, context = Store(str(project.cache), None, None), CONTEXT._replace(tuning=Tuning(**tuning))
-        return plan_cache.load(Files(str(project.root)), store, context, "", "vfunc.toml")
+        return plan_of(project, manifest, CONTEXT._replace(tuning=Tuning(**tuning)))
 
     return load
 

@@ -1,12 +1,11 @@
 """The score that a problem's own site would give, from vfunc's times."""
 
 from collections import defaultdict
-from statistics import fmean, geometric_mean
 
 from ..model.results import Result
 from .actions import CaseRun
 
-_MEANS = {"mean": ("mean", fmean), "geom": ("geometric mean", geometric_mean)}
+_MEANS = {"mean": "mean", "geom": "geometric mean"}
 
 
 class Scores:
@@ -15,6 +14,8 @@ class Scores:
 
     def add(self, run: CaseRun, result: Result) -> str:
         """A note for a timed result, if it is the last that its kernel's score needs."""
+        from statistics import fmean, geometric_mean
+
         from ..results.timing import counted_us
 
         problem = run.case["harness"].get("problem") if run.case["harness"] else None
@@ -30,9 +31,10 @@ class Scores:
             times = self._times[run.target_name, result["kernel"]]
             times[run.indexes[0]] = counted_us(result)
             needed = [index for index, case in enumerate(cases) if "bench" in case["sets"]]
-            title, mean = _MEANS.get(problem["score"], ("time", fmean))
-            what = f"the {title} of its {len(needed)} benchmarks" if title != "time" else "its last benchmark"
-            needed = needed if problem["score"] in _MEANS else needed[-1:]
+            title = _MEANS.get(problem["score"])
+            mean = geometric_mean if problem["score"] == "geom" else fmean
+            what = f"the {title} of its {len(needed)} benchmarks" if title else "its last benchmark"
+            needed = needed if title else needed[-1:]
             complete = run.indexes[0] in needed and times.keys() >= set(needed)
             score = complete and f"{what}, here {mean(times[index] for index in needed):,.2f} µs"
         return f"{site} scores {score}; the site's own timer differs from vfunc's" if score else ""
