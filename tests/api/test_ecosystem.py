@@ -92,7 +92,7 @@ def test_the_ninja_file_builds_the_same_programs_without_vfunc(tmp_path):
 def test_the_ninja_file_builds_declared_kernels_too(example):
     gemm = example("gemm")
     assert gemm.text("ninja", "gemm/all").code == 0
-    assert len(list(gemm.root.glob("build/.obj/*/kernel.cubin"))) == 2
+    assert len(list(gemm.root.glob("build/.obj/*/kernel.cubin"))) == 3
 
 
 @pytest.mark.slow
