@@ -110,7 +110,7 @@ def make(n, device, rng):
     return {"pair": (q, k.T), "options": options, "total": torch.zeros(2, device=device), "on_host": torch.ones(1)}
 def f(pair, options, total, on_host):
     q, k = pair
-    assert (q.stride(), k.stride(), options.bias.stride()) == ((6, 1), (1, 6), (0,)) and not on_host.get_device() + 1
+    assert (q.stride(), k.stride(), options.bias.stride()) == ((6, 1), (1, 6), (0,)) and on_host.is_cpu
     total += q.sum(0)
     kept = (q[:, 0] * options.scale + options.bias)[k[0] > 0]
     return {"kept": kept, "more": (k.max(1), len(kept), None), "mean": q.abs().mean().item()}

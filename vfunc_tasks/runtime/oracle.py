@@ -23,7 +23,7 @@ class Oracle(Service):
 
     def use_torch(self, on_gpu: bool) -> None:
         """From now on, make inputs and compare outputs with torch."""
-        python_kernel.import_torch(emulated=not on_gpu, who="the harness needs")
+        python_kernel.import_torch(emulated=not on_gpu, for_harness=True)
         from .pytorch.tensors import Tensors
 
         self._arrays = Tensors("cuda" if on_gpu else "cpu")

@@ -7,19 +7,20 @@ from typing import Any
 from .messages import Refusal
 
 
-def import_torch(emulated: bool, who: str = "Python kernels need") -> None:
+def import_torch(emulated: bool, for_harness: bool = False) -> None:
     if emulated:
         os.environ["TRITON_INTERPRET"] = "1"
     try:
         import torch
     except (ImportError, OSError) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            who = "the harness needs" if for_harness else "Python kernels need"
             raise Refusal(f"{who} torch: pip install torch triton", skip=True) from None
         raise Refusal(f"torch is installed, but cannot be imported: {error}") from None
     if emulated:
         from .without_gpu import redirect_to_cpu
 
-        redirect_to_cpu()
+        redirect_to_cpu("cpu" if for_harness else "cuda:0")
     elif not torch.cuda.is_available():
         raise Refusal("the installed torch cannot use this GPU", skip=True)
 

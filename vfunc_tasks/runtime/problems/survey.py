@@ -35,7 +35,7 @@ def _argument(name: str, kind: Any, declared: str, value: Any) -> SurveyedArgume
 
 def survey(path: str, base: str) -> Survey:
     sys.path.append(os.path.dirname(os.path.dirname(base)))
-    torch_cuda.install()
+    torch_cuda.install("cpu")
     torch.manual_seed(0)
     challenge = runpy.run_path(path)["Challenge"](device="cpu")
     signature, tests = challenge.get_solve_signature(), []

@@ -31,7 +31,6 @@ DEVICE = SimpleNamespace(
     is_integrated=0,
     is_multi_gpu_board=0,
 )
-GPU = torch.device("cuda", 0)
 _EVENT_NOTE = (
     "it reads the time between events: under emulation that is this CPU's time, and says nothing about a GPU"
 )
@@ -42,13 +41,19 @@ def _on_cpu(value: Any) -> Any:
 
 
 class _OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, claimed: str) -> None:
+        super().__init__()
+        self._claimed = torch.device(claimed)
+
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function == torch.Tensor.is_cuda.__get__:
             return True
-        # Else a wrapper's check of the device would fail, or its fallback would run in place of the kernel.
-        asks_for_device = function in (torch.Tensor.device.__get__, torch.Tensor.get_device)
-        if asks_for_device and args[0].is_cpu and records.is_users(sys._getframe(1)):
-            return GPU.index if function is torch.Tensor.get_device else GPU
+        is_asked = self._claimed.type != "cpu" and function in (
+            torch.Tensor.device.__get__,
+            torch.Tensor.get_device,
+        )
+        if is_asked and args[0].is_cpu and records.is_users(sys._getframe(1)):
+            return self._claimed.index if function is torch.Tensor.get_device else self._claimed
         if function in (torch.Tensor.cuda, torch.Tensor.pin_memory, torch.Tensor.record_stream):
             return args[0]
         named = {key: _on_cpu(value) for key, value in (kwargs or {}).items() if key != "pin_memory"}
@@ -140,8 +145,8 @@ def _autocast_on_cpu() -> None:
     torch.autocast.__init__ = start_on_cpu
 
 
-def install() -> None:
-    _OnCpu().__enter__()
+def install(claimed: str) -> None:
+    _OnCpu(claimed).__enter__()
     set_default_device = torch.set_default_device
     torch.set_default_device = lambda device: None if _on_cpu(device) == "cpu" else set_default_device(device)
     torch.Generator = _Generator

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.interpreter import GridExecutor, InterpretedFunction, InterpreterBuilder
 
 from . import records
-from .torch_cuda import DEVICE, GPU
+from .torch_cuda import DEVICE
 
 _PROPERTIES = {
     "max_shared_mem": DEVICE.shared_memory_per_block_optin,
@@ -54,7 +55,7 @@ def _refuse_timing(*arguments: object) -> NoReturn:
     records.needs_gpu("timing with Triton")
 
 
-def install() -> None:
+def install(claimed: str) -> None:
     launch, run = GridExecutor.__call__, InterpretedFunction.run
 
     def launch_or_skip(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +79,7 @@ def install() -> None:
     GridExecutor.__call__, InterpretedFunction.run = launch_or_skip, run_uncompiled
     InterpreterBuilder.create_inline_asm = lambda *arguments: records.needs_gpu("inline assembly")
     driver = SimpleNamespace(
-        get_active_torch_device=lambda: GPU,
+        get_active_torch_device=lambda: torch.device(claimed),
         get_current_device=lambda: 0,
         get_current_stream=lambda device=None: 0,
         get_current_target=lambda: GPUTarget("cuda", 10 * DEVICE.major + DEVICE.minor, DEVICE.warp_size),
