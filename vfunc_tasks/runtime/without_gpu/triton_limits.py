@@ -26,6 +26,10 @@ _PROPERTIES = {
 class _Uncompiled:
     """Stands for the compiled kernel that a launch or `warmup` returns."""
 
+    def __bool__(self) -> bool:
+        """The interpreter's own launch returns None, for which code may test."""
+        return False
+
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
             raise AttributeError(name)
