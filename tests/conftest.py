@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import ROOT, Workspace, has_gpu
+from support import REFERENCE, ROOT, SCALE, Workspace, has_gpu, scale_kernel
 
 # A background job ignores Ctrl-C, and one under nohup a hang-up. The commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -55,3 +55,11 @@ def example(tmp_path, shared_cache):
 def on(request):
     """A test that takes this runs under emulation, and again on the GPU where there is one."""
     return request.param
+
+
+@pytest.fixture
+def scale(lab):
+    lab.write("vfunc.toml", SCALE)
+    lab.write("reference.py", REFERENCE)
+    lab.write("kernels/k.cu", scale_kernel())
+    return lab

@@ -6,17 +6,9 @@ import pty
 import signal
 
 import pytest
-from support import PRINTS_VALUE, PROGRAM, REFERENCE, SCALE, Watcher, processes_with, scale_kernel, wait_for
+from support import PRINTS_VALUE, PROGRAM, REFERENCE, Watcher, processes_with, scale_kernel, wait_for
 
 import vfunc_tasks
-
-
-@pytest.fixture
-def scale(lab):
-    lab.write("vfunc.toml", SCALE)
-    lab.write("reference.py", REFERENCE)
-    lab.write("kernels/k.cu", scale_kernel())
-    return lab
 
 
 def listed(workspace, *arguments, **options):

@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import REFERENCE, SCALE, Workspace, scale_kernel
+from support import Workspace
 
 from vfunc_tasks import Project
 
@@ -11,14 +11,6 @@ from vfunc_tasks import Project
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
-
-
-@pytest.fixture
-def scale(lab):
-    lab.write("vfunc.toml", SCALE)
-    lab.write("reference.py", REFERENCE)
-    lab.write("kernels/k.cu", scale_kernel())
-    return lab
 
 
 @pytest.fixture(scope="module")

@@ -14,10 +14,6 @@ class Scores:
 
     def add(self, run: CaseRun, result: Result) -> str:
         """A note for a timed result, if it is the last that its kernel's score needs."""
-        from statistics import fmean, geometric_mean
-
-        from ..results.timing import counted_us
-
         problem = run.case["harness"].get("problem") if run.case["harness"] else None
         if not problem or not problem["score"] or "median_us" not in result:
             return ""
@@ -28,6 +24,10 @@ class Scores:
             )
             score = speed and f"its speed-up over eager torch, here {speed:.2f}x"
         else:
+            from statistics import fmean, geometric_mean
+
+            from ..results.timing import counted_us
+
             times = self._times[run.target_name, result["kernel"]]
             times[run.indexes[0]] = counted_us(result)
             needed = [index for index, case in enumerate(cases) if "bench" in case["sets"]]
