@@ -204,6 +204,7 @@ def test_a_revision_is_planned_from_its_own_files_and_leaves_the_work_tree_alone
 
 
 def test_a_sample_of_a_sweep_is_seeded_and_grows_by_adding(scale):
+    pytest.importorskip("torch")  # without it, a Python kernel is skipped even by `build`
     sweep = f'[kernels.k]\nsource = "k.py"\nparams = {{ P = {list(range(200))} }}'
     scale.write("vfunc.toml", SCALE.replace("kernels/*.cu", "k") + sweep)
     scale.write("k.py", "")
