@@ -4,6 +4,7 @@ from typing import Literal
 
 from . import instruments
 from .functions import Function
+from .ptx import translate_asm
 from .refusals import Refusal
 from .shared_memory import declare_shared
 from .tokens import SourceError, Token, angle_depth, erase, find, level, one_line, quote
@@ -137,23 +138,13 @@ def _device_code(tokens: list[Token], function: Function, instrumented: bool) ->
     for index in range(function.body, function.end):
         token, before = tokens[index], tokens[index - 1]
         if token.word in ("asm", "__asm__", "__asm"):
-            _inline_ptx(tokens, index)
+            translate_asm(tokens, index)
         elif token.word in replacements and before.word not in (".", "->"):
             scope = tokens[index - 2].word if before.word == "::" else ""
             if scope == "std":
                 erase([tokens[index - 2]])
             if scope in ("std", *_NOT_CALLEES) or not scope.isidentifier():
                 token.text = replacements[token.word]
-
-
-def _inline_ptx(tokens: list[Token], index: int) -> None:
-    """Replace inline PTX with a refusal, which blocks the program only if the code is used."""
-    start = find(tokens, index, "(")
-    if start is None or (tokens[start + 1].word == '""' and tokens[start + 2].word in (":", "::", ")")):
-        return  # an empty statement only restrains the optimizer
-    refusal = Refusal("inline PTX", tokens[index].place)
-    erase(tokens[index : tokens[start].partner + 1])
-    tokens[index].text = refusal.call
 
 
 def _launch(tokens: list[Token], chevrons: int) -> None:
