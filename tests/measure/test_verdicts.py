@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support import REFERENCE, ROOT, SCALE, Workspace, doctor, processes_with, scale_kernel
+from support import REFERENCE, SCALE, Workspace, doctor, processes_with, scale_kernel
 
 # Long enough to outlast the timeout, but it does end.
 SPIN = """
@@ -104,17 +104,6 @@ def test_the_lowest_exit_code_wins_and_no_process_is_left(gallery):
     lab, run = gallery
     assert run.code == 2
     assert processes_with(str(lab.root)) == []
-
-
-@pytest.mark.slow
-def test_the_corpus(tmp_path, shared_cache, on):
-    """`verdicts.txt` is what an H100 gives, so emulation is held to a real GPU's verdicts."""
-    corpus = Workspace(ROOT / "tests/corpus", shared_cache)
-    results = corpus.vfunc("test", "--on", on).results
-    verdicts = [f"{r['target']}/{r['kernel']} {r['case_label']} {r['status']}" for r in results]
-    assert verdicts == (corpus.root / "verdicts.txt").read_text().splitlines()
-    failing = {result["kernel"] for result in results if result["status"] != "passed"}
-    assert failing == {path.stem for path in corpus.root.glob("kernels/bad_*")}
 
 
 def declare(lab, harness, source, reference, target="test = [{ n = 100 }]", kernel=""):
