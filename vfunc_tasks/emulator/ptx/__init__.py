@@ -1,7 +1,17 @@
 """Inline PTX in device code."""
 
+import re
+from collections.abc import Iterable
+
 from ..refusals import Refusal
 from ..tokens import Token, erase, find
+
+_ADDRESSES = re.compile(r"__(cvta_|is(Global|Local|Constant|\w*Shared)|nvvm_get_smem)")
+
+
+def headers_for(sources: Iterable[str]) -> list[str]:
+    """The emulator's headers that these texts need besides cuda_runtime.h."""
+    return ["vfemu/ptx/addresses.h"] if any(map(_ADDRESSES.search, sources)) else []
 
 
 def translate_asm(tokens: list[Token], index: int) -> None:
