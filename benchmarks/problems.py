@@ -7,11 +7,14 @@ import argparse
 import ast
 import json
 import random
+import re
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli_w
 from common import ROOT, VFUNC, describe_machine, document, table, write
@@ -25,7 +28,10 @@ def spoiled(value):
         return type(value)(map(spoiled, value))
     if isinstance(value, dict):
         return {key: spoiled(item) for key, item in value.items()}
-    return (1.5 * value.double() + 1).to(value.dtype) if BROKEN and torch.is_tensor(value) else value
+    if not (BROKEN and torch.is_tensor(value)):
+        return value
+    wide = value if value.dtype == torch.float32 else value.double()
+    return wide.mul(1.5).add_(1).to(value.dtype)
 """
 SOLUTIONS = {
     "LeetGPU": """
@@ -47,13 +53,23 @@ def run(*inputs): return spoiled(right(*inputs))
 """,
 }
 SITES = {"challenge.py": "LeetGPU", "task.yml": "GPU MODE", "definition.json": "SOL-ExecBench"}
-SHRUNK = 16
+SHRUNK, BATCH = 16, 5
+NO_ROOM = re.compile("out of memory|no room|OutOfMemory|MemoryAllocation|ALLOC_FAILED")
 
 
-def problems_in(folder: Path) -> list[tuple[str, Path]]:
-    found = [(site, path) for name, site in SITES.items() for path in sorted(folder.rglob(name))]
+class Problem(NamedTuple):
+    site: str
+    path: Path
+
+    @property
+    def title(self) -> str:
+        return "/".join(self.path.parts[-2:] if self.site == "KernelBench" else self.path.parts[-3:-1])
+
+
+def problems_in(folder: Path) -> list[Problem]:
+    found = [Problem(site, path) for name, site in SITES.items() for path in sorted(folder.rglob(name))]
     models = (path for path in sorted(folder.rglob("[0-9]*.py")) if path.parent.name != "level4")
-    return found + [("KernelBench", path) for path in models if "get_init_inputs" in path.read_text()]
+    return found + [Problem("KernelBench", each) for each in models if "get_init_inputs" in each.read_text()]
 
 
 def shrunk(path: Path) -> dict[str, int]:
@@ -71,10 +87,12 @@ def verdict(results: list[dict[str, Any]]) -> tuple[str, str]:
     ):
         return "missed", f"the reference is {failed['status']} in {failed['case_label']}: {failed['message']}"
     caught = any(each["kernel"] == "broken" and each["status"] == "wrong" for each in ran)
-    return ("both right", "") if caught else ("missed", "the broken solution is never wrong")
+    broken = next((each for each in results if each["kernel"] == "broken"), {})
+    why = f"the broken solution is never wrong, but {broken.get('status')}: {broken.get('message')}"
+    return ("both right", "") if caught else ("missed", why)
 
 
-def tried(problems: list[tuple[str, Path]], folder: Path, on_gpu: bool) -> list[tuple[str, str]]:
+def tried(problems: list[Problem], folder: Path, on_gpu: bool) -> list[tuple[str, str]]:
     """One project holds them all, so that torch is imported once."""
     files, targets = {}, dict[str, Any]()
     for index, (site, path) in enumerate(problems):
@@ -93,25 +111,47 @@ def tried(problems: list[tuple[str, Path]], folder: Path, on_gpu: bool) -> list[
     return [verdict([each for each in results if each["target"] == name]) for name in targets]
 
 
+def try_all(problems: list[Problem], on_gpu: bool, jobs: int) -> Iterator[tuple[Problem, tuple[str, str]]]:
+    """Jobs share the GPU's memory, so a problem that runs out of it is tried again alone."""
+
+    def in_scratch(batch: list[Problem]) -> list[tuple[Problem, tuple[str, str]]]:
+        with tempfile.TemporaryDirectory() as scratch:
+            return list(zip(batch, tried(batch, Path(scratch), on_gpu), strict=True))
+
+    crowded = []
+    with ThreadPoolExecutor(jobs) as pool:
+        batches = (problems[start : start + BATCH] for start in range(0, len(problems), BATCH))
+        for done in as_completed([pool.submit(in_scratch, batch) for batch in batches]):
+            for problem, outcome in done.result():
+                if jobs > 1 and NO_ROOM.search(outcome[1]):
+                    crowded.append(problem)
+                else:
+                    yield problem, outcome
+    if crowded:
+        yield from try_all(crowded, on_gpu, 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--sample", type=int, help="this many of each folder's problems, drawn with seed 0")
+    parser.add_argument("--jobs", type=int, default=1, help="how many commands run at once")
+    parser.add_argument("--data", type=Path, help="a JSON file of outcomes; only misses are tried again")
     options = parser.parse_args()
     describe_machine()
-    on_gpu, counts = "gpu" in document(ROOT, "doctor"), Counter[tuple[str, str]]()
+    on_gpu, problems = "gpu" in document(ROOT, "doctor"), list[Problem]()
     for top in options.folders:
-        problems = problems_in(top.resolve())
-        problems = random.Random(0).sample(problems, min(len(problems), options.sample or len(problems)))
-        for start in range(0, len(problems), 10):
-            with tempfile.TemporaryDirectory() as scratch:
-                batch = problems[start : start + 10]
-                for (site, path), (outcome, why) in zip(
-                    batch, tried(batch, Path(scratch), on_gpu), strict=True
-                ):
-                    counts[site, outcome] += 1
-                    if why:
-                        print(f"{outcome}: {path.relative_to(top.resolve())}: {why[:300]!r}", flush=True)
+        found = problems_in(top.resolve())
+        problems += random.Random(0).sample(found, min(len(found), options.sample or len(found)))
+    data = json.loads(options.data.read_text()) if options.data and options.data.exists() else {}
+    wanted = [each for each in problems if data.get(each.title, ["missed"])[0] == "missed"]
+    for problem, (outcome, why) in try_all(wanted, on_gpu, options.jobs):
+        data[problem.title] = outcome, why
+        if options.data:
+            options.data.write_text(json.dumps(data, indent=0))
+        if why:
+            print(f"{outcome}: {problem.title}: {why[:300]!r}", flush=True)
+    counts = Counter((each.site, data[each.title][0]) for each in problems)
     outcomes = ["both right", "missed", "skipped"]
     sites = dict.fromkeys(site for site, _ in counts)
     table(["", *outcomes], ([site, *(str(counts[site, each]) for each in outcomes)] for site in sites))
