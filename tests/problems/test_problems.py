@@ -69,6 +69,17 @@ def ref_kernel(data): return data[0].double() / 100
 def check_implementation(data, output):
     return bool((output - ref_kernel(data)).abs().max() < TOLERANCE), "too far"
 """
+ON_A_SIDE_STREAM = """
+import torch
+side = torch.cuda.Stream()
+def custom_kernel(data):
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1_000_000)
+        torch.div(data[0], 100, out=data[1])
+    %s
+    return data[1]
+"""
 GPU_MODE = {"set/t/task.yml": TASK, "set/t/reference.py": TASK_REFERENCE, "set/tools.py": "TOLERANCE = 0.1"}
 MODEL = """
 import torch
@@ -175,6 +186,12 @@ def test_gpu_mode(lab, on):
         small, large = lab.ok("bench", "exact.py", "--problem", "set/t").results
         assert "geometric mean of its 2 benchmarks" in large["notes"][-1]
         assert "geometric" not in str(small.get("notes"))
+        assert "side stream" not in str(large["notes"])
+        write(lab, {"joined.py": ON_A_SIDE_STREAM % "torch.cuda.current_stream().wait_stream(side)"})
+        write(lab, {"left.py": ON_A_SIDE_STREAM % ""})
+        found = lab.ok("bench", "joined.py", "left.py", "--problem", "set/t").results
+        assert all(each["median_us"] > 400 for each in found)
+        assert {each["kernel"] for each in found if "would miss it" in str(each.get("notes"))} == {"left"}
 
 
 @needs_torch

@@ -33,7 +33,14 @@ class TimedLaunches:
         )
 
     def check(self) -> Measurement:
-        return self._checker.check(self._candidate)
+        measurement = self._checker.check(self._candidate)
+        if measurement["status"] != "passed":
+            return measurement
+        try:
+            notes = self._call("sample_as_a_site").get("notes")
+        except KernelFailure as failure:
+            return measurement | failure.measurement
+        return measurement | {"notes": [*measurement.get("notes", ()), *notes]} if notes else measurement
 
     def wants_more(self) -> bool:
         return self._sampler.wants_more

@@ -20,7 +20,12 @@ from .workspace import Watch, Workspace
 if TYPE_CHECKING:
     from .gpu import GpuDevice
     from .pytorch.kernels import PythonKernels
-    from .timers import Timer, Tracer
+    from .timers import Subject, Timer, Tracer
+
+_UNAWAITED = (
+    "it leaves about {us:,.0f} µs of work on a side stream when it returns. vfunc waits for that and counts "
+    "it; a site that times with events, as KernelBench and most of GPU MODE do, would miss it"
+)
 
 
 class Runner(Service):
@@ -272,16 +277,32 @@ class Runner(Service):
 
         return self._time(name, before, lambda index: None, 2, warm)
 
-    def _time(
-        self, name: str, before: Callable[[int], None], after: Callable[[int], None], count: int, warm: bool
-    ) -> RunnerReply:
+    def sample_as_a_site(self, name: str, poison: int, warm: bool) -> RunnerReply:
+        """For a site's problem: a note if events, which most sites time with, would miss some of the work."""
+        assert self._case and self._timer
+        if not self._case["site"]:
+            return {}
+        subject = self._subject(name, lambda index: self._reset(name, poison, 0), lambda index: None, warm)
+        with self._checking_trace():
+            us = self._timer.unawaited_us(subject)
+        return {"notes": [_UNAWAITED.format(us=us)] if us else []}
+
+    def _subject(
+        self, name: str, before: Callable[[int], None], after: Callable[[int], None], warm: bool
+    ) -> "Subject":
         from .timers import Subject
 
-        assert self._workspace and self._timer
+        assert self._workspace
         self._activate(name)
         stream = self._device.stream if any(p["role"] == "stream" for p in self._parameters) else 0
         regions = self._workspace.regions if warm else None
-        subject = Subject(self._kernels[name].launch, before, after, stream, regions)
+        return Subject(self._kernels[name].launch, before, after, stream, regions)
+
+    def _time(
+        self, name: str, before: Callable[[int], None], after: Callable[[int], None], count: int, warm: bool
+    ) -> RunnerReply:
+        assert self._workspace and self._timer
+        subject = self._subject(name, before, after, warm)
         with self._checking_trace():
             times = self._timer.sample(subject, count)
         return {"times": times, "violations": self._workspace.violations()}

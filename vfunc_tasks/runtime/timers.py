@@ -91,6 +91,12 @@ class Timer:
         calls = [self._call(subject, index) for index in range(count)]
         return trace.by_events([us for us, _ in timed], [late for _, late in timed]) | {"calls": calls}
 
+    def unawaited_us(self, subject: Subject) -> float:
+        """How long the GPU goes on working after the kernel's stream is done; 0 if that is only noise."""
+        timed = [self._by_events(subject, index) for index in range(3)]
+        us, late = [us for us, _ in timed], [late for _, late in timed]
+        return min(late) if "problem" in trace.by_events(us, late) else 0
+
     def _prepare(self, subject: Subject, index: int) -> None:
         """Empty or warm L2. At least one `read` kernel runs, since it marks the start of a sample."""
         if subject.warm is None:
