@@ -51,6 +51,13 @@ def test_a_very_slow_kernel_gets_few_samples():
     assert len(sample(lambda _: 2e6).samples) == 6
 
 
+def test_long_launches_need_no_warm_up_once_two_agree():
+    times = iter([20_000, *[16_000] * 20])
+    steady, rising = sample(lambda _: 16_000), sample(lambda _: next(times))
+    assert (len(steady.samples), steady.warm_up_us) == (6, [])
+    assert (rising.samples, rising.warm_up_us) == ([16_000] * 6, [20_000, 16_000])
+
+
 def test_the_medians_interval_covers_the_truth():
     rng = random.Random(0)
     draws = ([rng.gauss(0, 1) for _ in range(60)] for _ in range(400))

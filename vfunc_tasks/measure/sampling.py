@@ -25,6 +25,8 @@ CLOSE_SHARE = 0.05
 HOPELESS, HOPELESS_WHILE_COLD = 1.08, 1.5
 VAGUE_SHARE = 0.01  # a median that is known less well than this is called unsettled
 ENOUGH_SAMPLES, ENOUGH_SLOW_SAMPLES, FEWEST_SAMPLES = 30, 8, 5
+# A launch this long warms the GPU by itself. The range of six holds the true median 97 times in 100.
+LONG_LAUNCH_US, ENOUGH_LONG_SAMPLES = 1e6 * WARM_SECONDS, 6
 
 
 def _median_interval(values: list[float], z: float) -> tuple[float, float]:
@@ -158,8 +160,14 @@ class Sampler:
         return max(BUDGET_SECONDS, min(SLOW_SECONDS, SLOW_SAMPLES * self._cost))
 
     @property
+    def _enough(self) -> int:
+        if self.samples and min(self.samples) >= LONG_LAUNCH_US:
+            return ENOUGH_LONG_SAMPLES
+        return ENOUGH_SLOW_SAMPLES if self._cost > BATCH_SECONDS / 2 else ENOUGH_SAMPLES
+
+    @property
     def settled(self) -> bool:
-        if len(self.samples) < (ENOUGH_SLOW_SAMPLES if self._cost > BATCH_SECONDS / 2 else ENOUGH_SAMPLES):
+        if len(self.samples) < self._enough:
             return False
         if 0 < len(self.calls) < FEWEST_SAMPLES:
             return False
@@ -194,6 +202,8 @@ class Sampler:
     ) -> None:
         self.seconds += seconds
         self._cost = seconds / len(samples)
+        if self._warmup is None and min(samples) >= LONG_LAUNCH_US and len(samples) > 1:
+            self._warm |= max(samples) - min(samples) <= PRECISION * min(samples)
         if self._warm:
             self.samples += samples
             self.breakdowns += breakdowns

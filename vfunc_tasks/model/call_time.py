@@ -28,7 +28,7 @@ COMPILED = Allowance(per_call=3, per_operation=1.5)
 PYTHON = Allowance(per_call=15, per_operation=4)
 # A gap below this share of a long kernel's time is the waiting thread's wake-up, or too small to matter.
 _SHARE_OF_GPU_TIME = 0.02
-_LONG_CALL_US = 20_000
+_LONG_CALL_US = 10_000
 _LAUNCHES_OR_WAITS = re.compile("Launch|Synchronize|Query|Memcpy|Memset|Configuration")
 # The stream-ordered allocator is left out: with a pool that keeps its memory, it costs as little as a launch.
 _ALLOCATES = re.compile(r"cu(da)?(Malloc|MemAlloc|(Mem)?HostAlloc|(Mem)?HostRegister)(?!Async|FromPool)")
