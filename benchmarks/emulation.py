@@ -1,65 +1,127 @@
-"""Emulated kernels once compiled: the whole `vfunc test`, beside the start-up of numpy that it includes."""
+"""How long emulated kernels take once they are compiled: the launches alone, and the whole `vfunc test`."""
 
+import argparse
+import resource
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from common import ROOT, VFUNC, describe_machine, table, timed, verdict, write
+from common import ROOT, describe_machine, table, timed, verdict, write
 
-ROUNDS = 5
+ROUNDS = 7
+# Appends the wall-clock and processor seconds of a call to a file.
+STOPWATCH = r"""
+#include <stdio.h>
+#include <time.h>
+inline double seconds(clockid_t clock) {
+  timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec + now.tv_nsec * 1e-9;
+}
+template <class Call> void measure(Call call) {
+  double wall = seconds(CLOCK_MONOTONIC), busy = seconds(CLOCK_PROCESS_CPUTIME_ID);
+  call();
+  cudaDeviceSynchronize();
+  wall = seconds(CLOCK_MONOTONIC) - wall, busy = seconds(CLOCK_PROCESS_CPUTIME_ID) - busy;
+  FILE* log = fopen("@LOG@", "a");
+  fprintf(log, "%f %f\n", wall, busy);
+  fclose(log);
+}
+"""
+GEMM = """
+#include "stopwatch.h"
+#define TILE 16
+#include "kernels/tiled.cu"
+void product(const float* a, const float* b, float* c, int m, int n, int k) {
+  measure([&] { gemm(a, b, c, m, n, k); });
+}
+"""
 REDUCTION = """
-__global__ void total(const float* x, float* sum, int n) {
+#include "stopwatch.h"
+__global__ void reduce(const float* x, float* sum, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   float value = i < n ? x[i] : 0;
   for (int lanes = 16; lanes > 0; lanes /= 2) value += __shfl_down_sync(0xffffffff, value, lanes);
   if (threadIdx.x % 32 == 0) atomicAdd(sum, value);
 }
+void total(const float* x, float* sum, int n) { measure([&] { reduce<<<n / 256, 256>>>(x, sum, n); }); }
 """
-MORE = """
-[targets.tiled]
-kernels = "tiled"
-harness = "gemm"
+MANIFEST = """
+[project]
+include = ["include"]
+[harnesses.product]
+signature = ["a: in f32[m, k]", "b: in f32[k, n]", "c: out f32[m, n]", "m: i32", "n: i32", "k: i32"]
+reference = "reference.py:gemm"
+[targets.product]
+kernels = "product.cu"
+harness = "product"
 test = { m = 256, n = 256, k = 256 }
-[targets.total]
-kernels = "total"
-harness = "total"
-test = { n = 1048576 }
-[kernels.total]
-source = "total.cu"
-grid = "n / 256"
-block = 256
 [harnesses.total]
 signature = ["x: in f32[n]", "sum: zeroed f32[]", "n: i32"]
 inputs.x = "uniform"
 reference = "total.py:total"
+[targets.total]
+kernels = "total.cu"
+harness = "total"
+test = { n = 1048576 }
 """
+TARGETS = {"product": "256³ tiled GEMM", "total": "shuffle reduction of 1M"}
+
+
+class Seconds(NamedTuple):
+    launch: float
+    launch_processor: float
+    command: float
+    command_processor: float
+
+
+def make_lab(lab: Path) -> Path:
+    shutil.copytree(ROOT / "examples/gemm", lab, ignore=shutil.ignore_patterns("build"))
+    files = {"vfunc.toml": MANIFEST, "product.cu": GEMM, "total.cu": REDUCTION}
+    files["stopwatch.h"] = STOPWATCH.replace("@LOG@", str(lab / "launches.txt"))
+    return write(lab, files | {"total.py": "def total(x): return x.sum(dtype=float)"})
+
+
+def processor_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(checkout: Path, lab: Path, target: str, seed: int) -> Seconds:
+    """A new seed runs the kernel again, in all three thread orders, and compiles nothing."""
+    log = write(lab, {"launches.txt": ""}) / "launches.txt"
+    command = [sys.executable, f"{checkout}/bin/vfunc", "test", "--on", "cpu", "-t", target, "--seed"]
+    env = {"VFUNC_CACHE_DIR": f"{lab}.cache", "PYTHONPATH": str(checkout)}
+    before = processor_seconds()
+    whole = timed([*command, str(seed)], lab, env)
+    launches = [map(float, line.split()) for line in log.read_text().splitlines()]
+    wall, busy = (sum(column) / len(launches) for column in zip(*launches, strict=True))
+    return Seconds(wall, busy, whole, processor_seconds() - before)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, help="another checkout of vfunc, measured in turns with this")
+    against = parser.parse_args().against
+    if against and not (against / "bin/vfunc").is_file():
+        parser.error(f"{against} is not a checkout of vfunc")
+    checkouts = [ROOT, against.resolve()] if against else [ROOT]
     describe_machine()
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        lab = Path(shutil.copytree(ROOT / "examples/gemm", f"{scratch}/gemm"))
-        files = {"total.cu": REDUCTION, "total.py": "def total(x): return x.sum(dtype=float)"}
-        write(lab, files | {"vfunc.toml": (lab / "vfunc.toml").read_text() + MORE})
-        for title, target, kernel in (
-            ("256³ tiled GEMM", "tiled", "tiled[TILE=16]"),
-            ("shuffle reduction of 1M", "total", "total"),
-        ):
-            # A new seed runs the kernel again, in all three thread orders, and compiles nothing.
-            command = [VFUNC, "test", "--on", "cpu", "-t", target, "-k", kernel, "--seed"]
-            pairs = [
-                (
-                    timed([*command, str(seed)], lab, {"VFUNC_CACHE_DIR": f"{scratch}/cache"}),
-                    timed([sys.executable, "-c", "import numpy"], lab),
-                )
-                for seed in range(ROUNDS + 1)
-            ]
-            ours, floor = (median(times[1:]) for times in zip(*pairs, strict=True))
-            rows.append([title, verdict(ours, 2, " s"), f"{floor:.2f} s"])
-    table(["kernel", "vfunc test --on cpu", "python -c 'import numpy'"], rows)
+        labs = [(each, make_lab(Path(scratch, str(index)))) for index, each in enumerate(checkouts)]
+        for target, title in TARGETS.items():
+            rounds = [[measure(*lab, target, seed) for lab in labs] for seed in range(ROUNDS + 1)][1:]
+            for index, what in enumerate(Seconds._fields):
+                ours, *theirs = (median(each[index] for each in runs) for runs in zip(*rounds, strict=True))
+                rows.append([title, what.replace("_processor", ", processor time"), f"{ours * 1000:.0f}"])
+                for other in theirs:
+                    ratio = verdict(ours / other, 0.5) if "launch" in what else f"{ours / other:.2f}x"
+                    rows[-1] += [f"{other * 1000:.0f}", ratio]
+    table(["kernel", "measured", "ms", *(["the other checkout, ms", "ratio"] if against else [])], rows)
 
 
 if __name__ == "__main__":
