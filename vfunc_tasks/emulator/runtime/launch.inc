@@ -218,6 +218,9 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
     check_debugged_thread(launch);
     choose_shared_limit(launch);
     check_configuration(launch, max_threads);
+    if (!launch.refusal && getenv("VFUNC_TRACE_WORK"))  // grading asks which kernels ran
+      trace(format(R"({"type":"kernel","name":%s,"threads":%.0f})", json(name).c_str(),
+                   double(volume(configuration->grid)) * volume(configuration->block)));
     if (!launch.refusal && counter::begin_launch(launch)) {
       run_workers(launch);
       counter::end_launch(launch);

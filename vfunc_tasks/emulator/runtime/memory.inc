@@ -89,6 +89,8 @@ struct Heap {
     char* start = pages + GAP + SLACK;
     Allocation allocation{reinterpret_cast<uintptr_t>(start), size, space};
     if (!allocation.protect(PROT_READ | PROT_WRITE)) return munmap(pages, span), cudaErrorMemoryAllocation;
+    // Each launch opens and closes the allocation, which takes time for each of its pages.
+    madvise(start, round_up(size, SLACK), MADV_HUGEPAGE);
     poison(start - POISONED_SLACK, size + 2 * POISONED_SLACK);
     if (space == Space::device) allocation.protect(PROT_NONE);
     if (space == Space::device && sanitizing)

@@ -77,7 +77,7 @@ VFEMU_OFTEN_RUN
 #include "variables.inc"
 #include "written.inc"
 #include "memory.inc"
-#include "context.inc"
+#include "threads/context.inc"
 #include "shadow.inc"
 #include "state.inc"
 #include "shared.inc"
@@ -85,7 +85,8 @@ VFEMU_OFTEN_RUN
 #include "races.inc"
 #include "absent_lanes.inc"
 #include "counter.inc"
-#include "scheduler.inc"
+#include "threads/scheduler.inc"
+#include "threads/waits.inc"
 VFEMU_RARELY_RUN
 #include "host_mistakes.inc"
 #include "faults.inc"
@@ -101,13 +102,14 @@ VFEMU_OFTEN_RUN
 #include "sanitizer.inc"
 #endif
 #include "hooks.inc"
-#include "workers.inc"
+#include "ptx.inc"
+#include "threads/workers.inc"
 VFEMU_RARELY_RUN
 #include "launch.inc"
-#include "error_texts.inc"
-#include "api_device.inc"
-#include "api_memory.inc"
-#include "api_streams.inc"
-#include "api_pools.inc"
+#include "api/error_texts.inc"
+#include "api/device.inc"
+#include "api/memory.inc"
+#include "api/streams.inc"
+#include "api/pools.inc"
 VFEMU_OFTEN_RUN
 #pragma GCC visibility pop

@@ -73,24 +73,39 @@ struct Launch {
 
 enum class State : char { fresh, runnable, at_barrier, at_exchange, at_tile, converging, returned, ended };
 
-struct Fiber {
+struct alignas(64) Fiber {
   Context context;
-  char* stack;
-  uint3 index;
-  unsigned rank;
-  State state;
-  unsigned spins, prints;
-  Site site;  // of the barrier or exchange
-  int position;
-  unsigned mask, source;
-  uint64_t offered;
   Exchange received;
+  uint64_t offered;
+  uint3 index;
+  unsigned rank, mask, source;
+  State state;
+  Site site;  // of the barrier or exchange
+  char* stack;
+  unsigned spins, prints;
+  int position;
   Tally tile_tally;
   Time acquired;  // the time of the latest atomic or volatile read that it is ordered after
 };
 
+// A stack with room for an item of each thread, so that a push is a single store.
+template <class T> struct PerThread {
+  T items[MAX_THREADS + 1];
+  size_t count = 0;
+
+  bool empty() const { return !count; }
+  void push(T item) { items[count++] = item; }
+  T pop() { return items[--count]; }
+  template <class Iterator> void assign(Iterator first, Iterator end) {
+    count = std::copy(first, end, items) - items;
+  }
+};
+
 struct Warp {
   unsigned live, exchanging, converging, at_tile;  // sets of lanes
+  unsigned nonzero;                               // those in `exchanging` that offer more than 0
+  unsigned mask;                                  // of the first lane in `exchanging`
+  bool has_several_masks;
   unsigned rounds_waited;
   unsigned char order[32];
   Time synchronized;                      // when all its lanes last synchronized
@@ -138,9 +153,14 @@ struct Worker {
   std::vector<Fiber> fibers;
   std::vector<Warp> warps;
   std::vector<unsigned> warp_order;
-  std::vector<Fiber*> ready, spinning;  // the last of `ready` runs next
-  std::vector<char*> free_stacks;
+  PerThread<Fiber*> ready;  // the last runs next
+  std::vector<Fiber*> spinning;
+  PerThread<char*> free_stacks;
+  uint3* const thread_index = &threadIdx;  // in a library, finding a thread-local variable takes a call
+  const bool is_watched = sanitizing || debugging();
   Tally arriving{}, tally{};
+  Site barrier_site;                 // where the first of those that are arriving waits
+  bool is_barrier_in_doubt = false;  // threads wait at different places, or one has run to its end
   unsigned barriers_passed = 0;
   std::vector<SharedVariable> shared;  // the first is the dynamic one
   size_t shared_bytes = 0;
@@ -196,10 +216,14 @@ void add_finding(const Fiber& fiber, const char* kind, cudaError_t error, std::s
 // Ends the launch. The fibers are simply dropped, as a GPU drops its threads.
 [[noreturn]] void abandon() { siglongjmp(worker->escape, 1); }
 
-Worker& device_only(const char* what) {
-  if (worker) return *worker;
+[[noreturn]] __attribute__((cold)) void refuse_on_host(const char* what) {
   fprintf(stderr, "error: host code used %s, which only a kernel can\n", what);
   abort();
+}
+
+inline Worker& device_only(const char* what) {
+  if (!worker) refuse_on_host(what);
+  return *worker;
 }
 
 }  // namespace
@@ -210,6 +234,7 @@ bool is_debugged_thread() {
   return true;
 }
 
+unsigned thread_rank() { return worker ? worker->current->rank : 0; }
 bool in_kernel() { return worker != nullptr; }
 bool is_cooperative() { return device_only("a grid group").launch.configuration.cooperative; }
 

@@ -12,8 +12,10 @@
 
 #pragma GCC visibility push(hidden)
 #ifndef VFEMU_HOST_ONLY  // a plain C++ source may have variables of these names
-extern __thread VFEMU_BUILTIN uint3 threadIdx __asm__("vfemu_threadIdx"), blockIdx __asm__("vfemu_blockIdx");
-extern __thread VFEMU_BUILTIN dim3 blockDim __asm__("vfemu_blockDim"), gridDim __asm__("vfemu_gridDim");
+// With this model a function finds all of them by one call, even in a library.
+#define VFEMU_INDEX(name) name __asm__("vfemu_" #name) __attribute__((tls_model("local-dynamic")))
+extern __thread VFEMU_BUILTIN uint3 VFEMU_INDEX(threadIdx), VFEMU_INDEX(blockIdx);
+extern __thread VFEMU_BUILTIN dim3 VFEMU_INDEX(blockDim), VFEMU_INDEX(gridDim);
 constexpr int warpSize = 32;
 #endif
 
@@ -73,6 +75,7 @@ bool note_variable(const char* name, const volatile void* address, size_t size, 
 void* static_shared(const char* name, size_t bytes, Shape shape);
 void* dynamic_shared(const char* name, Shape shape);
 
+void sync_block(Site site);
 struct Tally { int yes, threads; };
 Tally block_barrier(int predicate, Site site);
 // As `exchange`, for a tile of several warps. `source` is a rank in the tile.
@@ -83,7 +86,12 @@ bool is_cooperative();
 
 // The basis of all warp operations: each lane in `mask` offers a value and receives that of lane `source`.
 struct Exchange { u64 value; unsigned lanes, nonzero; };
-Exchange exchange(unsigned mask, u64 value, unsigned source, Site site);
+// As a number, since g++ makes no tail call that returns a struct: the value, then `lanes` and `nonzero`.
+__uint128_t packed_exchange(unsigned mask, u64 value, unsigned source, Site site);
+__attribute__((always_inline)) inline Exchange exchange(unsigned mask, u64 value, unsigned source, Site site) {
+  __uint128_t got = packed_exchange(mask, value, source, site);
+  return {u64(got), unsigned(got >> 64), unsigned(got >> 96)};
+}
 // What a shuffle gives if lane `source` is not among the `lanes` of its exchange.
 u64 from_absent_lane(unsigned source, bool is_float, Site site);
 // Waits for the rest of the warp to get as far as it can, and returns the lanes that are then at `position`.
@@ -106,10 +114,8 @@ template <class T> T* seen_from_device(T* pointer, const char* name) {
 template <class T> T in_lockstep(int position, T value) { return converge(position), value; }
 constexpr bool on_host() { return !__builtin_is_constant_evaluated() && !in_kernel(); }
 
-#ifndef VFEMU_HOST_ONLY
-inline unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+__attribute__((const)) unsigned thread_rank();  // in its block
 inline unsigned lane() { return thread_rank() % 32; }
-#endif
 
 template <class To, class From> To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -123,7 +129,7 @@ template <class To, class From> To bit_cast(const From& from) {
 long long clock64();
 #pragma GCC visibility pop
 
-inline void __syncthreads(vfemu::Site site = {}) { vfemu::block_barrier(0, site); }
+inline void __syncthreads(vfemu::Site site = {}) { vfemu::sync_block(site); }
 inline int __syncthreads_count(int p, vfemu::Site site = {}) { return vfemu::block_barrier(p, site).yes; }
 inline int __syncthreads_or(int p, vfemu::Site site = {}) { return vfemu::block_barrier(p, site).yes != 0; }
 inline int __syncthreads_and(int p, vfemu::Site site = {}) {

@@ -16,18 +16,25 @@ template <class T> void arrange(T* items, unsigned count, Order order, uint64_t&
   std::swap(items[0], items[(count - 1) / 2]);
 }
 
-void wake(Worker& w, unsigned warp, unsigned lanes) {
+// Readies the lanes in the warp's order, and calls `prepare` for each.
+template <class Prepare> void wake(Worker& w, unsigned warp, unsigned lanes, Prepare prepare) {
+  Fiber *fibers = &w.fibers[32 * warp], **top = w.ready.items + w.ready.count;
+  const unsigned char* order = w.warps[warp].order;
   for (int i = 31; i >= 0; --i) {
-    unsigned lane = w.warps[warp].order[i];
-    if (!(lanes >> lane & 1)) continue;
-    Fiber& fiber = w.fibers[32 * warp + lane];
-    if (fiber.state != State::fresh) fiber.state = State::runnable;
-    w.ready.push_back(&fiber);
+    if (!(lanes >> order[i] & 1)) continue;
+    Fiber& fiber = fibers[order[i]];
+    prepare(fiber);
+    *top++ = &fiber;
   }
+  w.ready.count = top - w.ready.items;
 }
 
-void wake_all(Worker& w) {
-  for (size_t i = w.warps.size(); i--;) wake(w, w.warp_order[i], w.warps[w.warp_order[i]].live);
+void wake(Worker& w, unsigned warp, unsigned lanes) {
+  wake(w, warp, lanes, [](Fiber& fiber) { fiber.state = State::runnable; });
+}
+
+template <class Prepare> void wake_all(Worker& w, Prepare prepare) {
+  for (size_t i = w.warps.size(); i--;) wake(w, w.warp_order[i], w.warps[w.warp_order[i]].live, prepare);
 }
 
 void judge_writes(Worker& w) {
@@ -35,38 +42,44 @@ void judge_writes(Worker& w) {
   if (w.last_store.size) judge_last_store(w);
 }
 
-void suspend(Worker& w, State state) {
-  judge_writes(w);
-  if (state != State::runnable) counter::note_wait(w);
-  w.current->state = state;
-  w.current->context.switch_to(w.scheduler);
-  if (w.to_show) add_finding(*w.to_show), abandon();
+void fiber_main();
+
+// Goes on with the next ready thread, which may be this one, or else with the scheduler.
+__attribute__((always_inline)) inline __uint128_t switch_from(Worker& w, Context& context) {
+  if (w.ready.empty()) return context.switch_to(w.scheduler);
+  Fiber& next = *(w.current = w.ready.pop());
+  if (next.state == State::fresh) next.context.prepare(next.stack = w.free_stacks.pop(), STACK, fiber_main);
+  *w.thread_index = next.index;
+  return context.switch_to(next.context, bit_cast<__uint128_t>(next.received));
 }
 
-void fiber_main() {
-  Worker& w = *worker;
-  w.current->state = State::runnable;
-  w.launch.thread(w.launch.closure);
-  suspend(w, w.current->state == State::ended ? State::ended : State::returned);
+// Stops the running thread until it is ready again, and returns what it has received meanwhile.
+// A thread that has `returned` or `ended` never is.
+__uint128_t suspend(Worker& w, State state);
+
+// The same for the common waits. Where it is a function's last call, the next thread resumes in its kernel.
+__attribute__((always_inline)) inline __uint128_t wait(Worker& w, State state) {
+  if (CAN_COUNT || w.is_watched) return suspend(w, state);
+  w.current->state = state;
+  return switch_from(w, w.current->context);
 }
 
 // Completes the exchange among the lanes of `mask`, if all of them that have not exited are there.
-void try_exchange(Worker& w, unsigned warp, unsigned mask) {
-  unsigned lanes = mask & w.warps[warp].live, nonzero = 0;
-  if (lanes & ~w.warps[warp].exchanging) return;
-  Fiber* fibers = &w.fibers[32 * warp];
-  for (unsigned rest = lanes; rest; rest &= rest - 1) {
-    const Fiber& fiber = fibers[__builtin_ctz(rest)];
-    if ((fiber.mask & w.warps[warp].live) != lanes) return;
-    if (fiber.offered) nonzero |= rest & -rest;
-  }
-  for (unsigned rest = lanes; rest; rest &= rest - 1) {
-    Fiber& fiber = fibers[__builtin_ctz(rest)];
+void try_exchange(Worker& w, unsigned index, unsigned mask) {
+  Warp& warp = w.warps[index];
+  unsigned lanes = mask & warp.live;
+  if (lanes & ~warp.exchanging) return;
+  Fiber* fibers = &w.fibers[32 * index];
+  for (unsigned rest = warp.has_several_masks ? lanes : 0; rest; rest &= rest - 1)
+    if ((fibers[__builtin_ctz(rest)].mask & warp.live) != lanes) return;
+  unsigned nonzero = warp.nonzero & lanes;
+  warp.exchanging &= ~lanes;
+  warp.nonzero &= ~lanes;
+  order_lanes(w, index, lanes);
+  wake(w, index, lanes, [=](Fiber& fiber) {
     fiber.received = {lanes >> fiber.source & 1 ? fibers[fiber.source].offered : 0, lanes, nonzero};
-  }
-  w.warps[warp].exchanging &= ~lanes;
-  order_lanes(w, warp, lanes);
-  wake(w, warp, lanes);
+    fiber.state = State::runnable;
+  });
 }
 
 // Completes the exchange in the tile of several warps that `warp` is in, if all its live threads are there.
@@ -97,10 +110,8 @@ void try_tile_exchange(Worker& w, unsigned warp, unsigned size) {
       wake(w, index, std::exchange(w.warps[index].at_tile, 0));
 }
 
-void retire(Worker& w, Fiber& fiber) {
-  w.free_stacks.push_back(fiber.stack);
-  unsigned warp = fiber.rank / 32;
-  w.warps[warp].live &= ~(1u << fiber.rank % 32);
+// The others may have been waiting only for the thread that has exited.
+__attribute__((noinline)) void complete_without(Worker& w, unsigned warp) {
   for (unsigned rest = w.warps[warp].exchanging; rest; rest &= (rest - 1) & w.warps[warp].exchanging)
     try_exchange(w, warp, w.fibers[32 * warp + __builtin_ctz(rest)].mask);
   for (unsigned index = 0; w.has_wide_tiles && index < w.warps.size(); ++index)
@@ -108,19 +119,43 @@ void retire(Worker& w, Fiber& fiber) {
       try_tile_exchange(w, index, w.fibers[32 * index + __builtin_ctz(lanes)].mask);
 }
 
-void run_ready(Worker& w) {
-  while (!w.ready.empty() || counter::catch_up(w)) {
-    Fiber& fiber = *(w.current = w.ready.back());
-    w.ready.pop_back();
-    if (fiber.state == State::fresh) {
-      fiber.stack = w.free_stacks.back();
-      w.free_stacks.pop_back();
-      fiber.context.prepare(fiber.stack, STACK, fiber_main);
-    }
-    threadIdx = fiber.index;
-    w.scheduler.switch_to(fiber.context);
-    if (fiber.state >= State::returned) retire(w, fiber);
+inline void retire(Worker& w, Fiber& fiber) {
+  Warp& warp = w.warps[fiber.rank / 32];
+  warp.live &= ~(1u << fiber.rank % 32);
+  if (warp.exchanging || w.has_wide_tiles) complete_without(w, fiber.rank / 32);
+  w.free_stacks.push(fiber.stack);
+}
+
+__uint128_t suspend(Worker& w, State state) {
+  judge_writes(w);
+  if (state != State::runnable) counter::note_wait(w);
+  Fiber& fiber = *w.current;
+  fiber.state = state;
+  if (state >= State::returned) retire(w, fiber);
+  switch_from(w, fiber.context);
+  if (w.to_show) add_finding(*w.to_show), abandon();
+  return bit_cast<__uint128_t>(fiber.received);
+}
+
+// A thread that ends hands its stack to a fresh one, so a kernel that never waits runs as a plain loop.
+void fiber_main() {
+  Worker& w = *worker;
+  for (Fiber* fiber = w.current;;) {
+    fiber->state = State::runnable;
+    w.launch.thread(w.launch.closure);
+    if (fiber->state != State::ended) fiber->state = State::returned;
+    if (CAN_COUNT || w.is_watched) judge_writes(w), counter::note_wait(w);
+    retire(w, *fiber);
+    if (w.ready.empty() || w.ready.items[w.ready.count - 1]->state != State::fresh)
+      switch_from(w, fiber->context);  // for good
+    fiber = w.current = w.ready.pop();
+    fiber->stack = w.free_stacks.pop();
+    *w.thread_index = fiber->index;
   }
+}
+
+void run_ready(Worker& w) {
+  while (!w.ready.empty() || counter::catch_up(w)) switch_from(w, w.scheduler);
 }
 
 void release_lowest(Worker& w, unsigned warp) {
@@ -156,6 +191,7 @@ bool release_converging(Worker& w) {
 }
 
 [[noreturn]] void barrier_finding(const Fiber& culprit, Site site, const std::string& message) {
+  site.line = abs(site.line);
   Finding finding = finding_in(culprit, "barrier", cudaErrorLaunchFailure, message, 0, site);
   auto waits = [](const Fiber& fiber) {
     return fiber.state >= State::at_barrier && fiber.state < State::returned;
@@ -173,8 +209,8 @@ bool release_converging(Worker& w) {
   abandon();
 }
 
-// Called when no thread can run. Either all are done, or the rest wait at one barrier, or it is a finding.
-bool pass_barrier(Worker& w) {
+// Reports why the threads that wait are not all at one barrier, if they are not.
+__attribute__((cold)) void check_barrier(Worker& w) {
   const Fiber* first = nullptr;
   for (const Fiber& fiber : w.fibers) {
     if (fiber.state == State::at_barrier && !first) first = &fiber;
@@ -189,21 +225,31 @@ bool pass_barrier(Worker& w) {
                         ? format("this warp operation waits for lanes 0x%08x, which never reach it", absent)
                         : format("the lanes in mask 0x%08x do not all use that mask here", fiber.mask));
   }
-  if (!first) return false;
+  if (!first) return;
   Site site = first->site;
   for (const Fiber& fiber : w.fibers) {
     if (fiber.state == State::ended)
       barrier_finding(fiber, site, "other threads wait at this barrier, but this one skipped it");
-    if (fiber.state != State::at_barrier) continue;
+    // A negative line marks PTX's `bar.sync`, which warps may reach at different places.
+    if (fiber.state != State::at_barrier || fiber.site.line < 0 || site.line < 0) continue;
     if (fiber.site.line != site.line || (fiber.site.file != site.file && strcmp(fiber.site.file, site.file)))
       barrier_finding(fiber, site, format("other threads wait at this barrier, but this one waits at %s:%d",
                                           fiber.site.file, fiber.site.line));
   }
+}
+
+// Called when no thread can run. Either all are done, or the rest wait at one barrier, or it is a finding.
+bool pass_barrier(Worker& w) {
+  int live = 0;
+  for (const Warp& warp : w.warps) live += warp.live == ~0u ? 32 : __builtin_popcount(warp.live);
+  if (!live) return false;
+  if (live != w.arriving.threads || w.is_barrier_in_doubt) check_barrier(w);
+  if (!w.arriving.threads) return false;
   w.tally = std::exchange(w.arriving, {});
+  w.is_barrier_in_doubt = false;
   ++w.barriers_passed;
   order_block(w);
-  for (Fiber& fiber : w.fibers) fiber.prints = 0;
-  wake_all(w);
+  wake_all(w, [](Fiber& fiber) { fiber.state = State::runnable, fiber.prints = 0; });
   return true;
 }
 
@@ -212,24 +258,25 @@ void run_block(Worker& w) {
   uint64_t random = w.block + 1;
   arrange(w.warp_order.data(), w.warps.size(), w.launch.order, random);
   for (Warp& warp : w.warps) {
-    warp.live = warp.exchanging = warp.converging = warp.at_tile = 0;
+    warp.live = ~0u;
+    warp.exchanging = warp.nonzero = warp.converging = warp.at_tile = 0;
     arrange(warp.order, 32, w.launch.order, random);
   }
-  for (Fiber& fiber : w.fibers) {
-    fiber.state = State::fresh;
-    fiber.spins = fiber.prints = 0;
-    w.warps[fiber.rank / 32].live |= 1u << fiber.rank % 32;
-  }
+  w.warps.back().live >>= 32 * w.warps.size() - w.fibers.size();
   for (const SharedVariable& variable : w.shared) poison(variable);
   w.barriers_passed = 0;
+  w.is_barrier_in_doubt = false;
   order_new_block(w);
-  wake_all(w);
+  wake_all(w, [](Fiber& fiber) { fiber.state = State::fresh, fiber.spins = fiber.prints = 0; });
   for (unsigned rounds = 0;;) {
     run_ready(w);
     if (w.launch.stopped) abandon();
     bool released = release_converging(w);
     if (!w.spinning.empty()) {
-      w.ready.insert(w.ready.begin(), w.spinning.rbegin(), w.spinning.rend());
+      Fiber** ready = w.ready.items;  // those that were released run first
+      w.ready.count += w.spinning.size();
+      std::copy_backward(ready, ready + w.ready.count - w.spinning.size(), ready + w.ready.count);
+      std::copy(w.spinning.rbegin(), w.spinning.rend(), ready);
       w.spinning.clear();
       // They may be waiting for another block.
       if (w.launch.takes_turns && w.launch.workers > 1 && ++rounds % ROUNDS_PER_TURN == 0) {
@@ -246,103 +293,4 @@ void run_block(Worker& w) {
 }
 
 }  // namespace
-
-void reached_end() {
-  judge_writes(*worker);  // while a debugger can still show the kernel's variables
-  worker->current->state = State::ended;
-}
-
-Tally block_barrier(int predicate, Site site) {
-  Worker& w = device_only("a barrier");
-  w.current->site = site;
-  w.arriving.yes += predicate != 0;
-  w.arriving.threads += 1;
-  suspend(w, State::at_barrier);
-  return w.tally;
-}
-
-void grid_barrier(Site site) {
-  if (!is_cooperative())
-    barrier_finding(*worker->current, site, "a grid can only synchronize under cudaLaunchCooperativeKernel");
-  block_barrier(0, site);
-  Worker& w = *worker;
-  // The first thread to resume waits for the grid, which holds up the whole block.
-  if (!std::exchange(w.tally.threads, 0)) return;
-  Launch& launch = w.launch;
-  std::unique_lock lock(launch.mutex);
-  uint64_t passed = launch.grid_barriers_passed;
-  if (++launch.blocks_waiting == volume(gridDim)) {
-    launch.blocks_waiting = 0;
-    ++launch.grid_barriers_passed;
-    launch.synchronized = tick(launch);
-    launch.grid_changed.notify_all();
-  }
-  end_turn(w);
-  launch.grid_changed.wait(lock, [&] {
-    return launch.grid_barriers_passed != passed || launch.stopped || launch.blocks_finished;
-  });
-  bool all_came = launch.grid_barriers_passed != passed;
-  lock.unlock();
-  take_turn(w);
-  if (all_came) return;
-  if (launch.stopped) abandon();
-  barrier_finding(*w.current, site,
-                  "this block waits for the grid, but another block ended without doing so");
-}
-
-Exchange exchange(unsigned mask, uint64_t value, unsigned source, Site site) {
-  Worker& w = device_only("a warp operation");
-  Fiber& fiber = *w.current;
-  unsigned self = 1u << fiber.rank % 32;
-  if (!(mask & self))
-    barrier_finding(fiber, site,
-                    format("lane %u is not in the mask 0x%08x it passes%s", fiber.rank % 32, mask,
-                           mask ? "" : "; if that is (1u << n) - 1 with n = 32, the shift is undefined, and "
-                                       "only a GPU makes it all ones: write (1ull << n) - 1"));
-  fiber.site = site;
-  fiber.mask = mask;
-  fiber.offered = value;
-  fiber.source = source % 32;
-  w.warps[fiber.rank / 32].exchanging |= self;
-  try_exchange(w, fiber.rank / 32, mask);
-  suspend(w, State::at_exchange);
-  return fiber.received;
-}
-
-TileExchange tile_exchange(unsigned tile_size, uint64_t value, unsigned source, Site site) {
-  Worker& w = device_only("a tile");
-  Fiber& fiber = *w.current;
-  fiber.site = site;
-  fiber.mask = tile_size;
-  fiber.offered = value;
-  fiber.source = source % tile_size;
-  w.has_wide_tiles = true;
-  w.warps[fiber.rank / 32].at_tile |= 1u << fiber.rank % 32;
-  try_tile_exchange(w, fiber.rank / 32, tile_size);
-  suspend(w, State::at_tile);
-  return {fiber.received.value, fiber.tile_tally};
-}
-
-unsigned converge(int position) {
-  if (!worker) return 1;
-  Fiber& fiber = *worker->current;
-  fiber.position = position;
-  worker->warps[fiber.rank / 32].converging |= 1u << fiber.rank % 32;
-  suspend(*worker, State::converging);
-  return fiber.received.lanes;
-}
-
-void fence(bool whole_device) {
-  if (whole_device) __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  if (worker) order_fence(*worker, whole_device);
-  spin();
-}
-
-void spin() {
-  Worker* w = worker;
-  if (!w || ++w->current->spins % SPINS_PER_YIELD) return;
-  w->spinning.push_back(w->current);
-  suspend(*w, State::runnable);
-}
-
 }  // namespace vfemu

@@ -26,7 +26,7 @@ void run_blocks(Worker& w) {
   for (unsigned rank = 0; rank < w.fibers.size(); ++rank) {
     w.fibers[rank].rank = rank;
     w.fibers[rank].index = position_in(c.block, rank);
-    w.free_stacks.push_back(w.arena.stack(w.fibers.size() - 1 - rank));
+    w.free_stacks.push(w.arena.stack(w.fibers.size() - 1 - rank));
   }
   w.current = &w.fibers[0];
   w.warps.resize((w.fibers.size() + 31) / 32);
