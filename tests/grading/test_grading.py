@@ -261,7 +261,12 @@ def test_hidden_cases_join_the_items_that_take_their_name_and_stay_hidden(course
         (item('step = "test"\nkernel = "kk"'), None, "not a kernel of the target", 'kernel = "kk"'),
         (item('step = "test"\ncases = "raged"'), None, "did you mean `ragged`", 'cases = "raged"'),
         (item('step = "test"\ncase = "ragged"'), None, "did you mean `cases`", 'case = "ragged"'),
-        (item('step = "tests"'), None, '`step` must be "test", "sanitize" or "bench"', 'step = "tests"'),
+        (
+            item('step = "tests"'),
+            None,
+            '`step` must be "test", "sanitize", "profile" or "bench"',
+            'step = "tests"',
+        ),
         (
             item('step = "test"', points=-1),
             None,

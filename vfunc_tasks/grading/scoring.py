@@ -7,8 +7,9 @@ from ..model.plan import RubricItem, SpeedScale, Target
 from ..model.results import Grade, GradedItem, Result
 from ..reports.tables import figure
 from ..results.timing import counted_us
+from . import method
 from .course import Course
-from .evidence import Evidence, Verdict, failed
+from .evidence import Evidence, Verdict, failed, ruled_out
 
 MOST_REASONS, MOST_LINES, LONGEST_LINE = 8, 12, 300
 _UNITS: dict[str, tuple[Literal["speed_vs_baseline", "bytes_per_second", "flops_per_second"], float]] = {
@@ -60,12 +61,6 @@ def _excerpt(text: str, end: bool = False) -> list[str]:
     return [line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}..." for line in kept]
 
 
-def _ruled_out(result: Verdict) -> bool:
-    """Whether `requires` or the GPU's resources rule it out. Any other skip leaves the kernel unjudged."""
-    message: str = result.get("message", "")
-    return result["status"] == "skipped" and message.startswith(("requires ", "exceeds the GPU"))
-
-
 def _worst(marks: Iterable[_Mark]) -> _Mark:
     """The lowest share. If one could not be judged, the whole is not judged either, unless another is 0."""
     marks = list(marks)
@@ -111,14 +106,31 @@ class _Item:
         return scored
 
     def _mark(self) -> _Mark:
+        """A broken rule makes it zero, even if the rest could not be judged."""
+        if (mark := self._mark_for_results()).share == 0:
+            return mark
+        broken, unknown, rules = list[str](), list[str](), self._item["rules"]
+        for kernel in rules["kernels"]:
+            methods, is_whole = self._evidence.methods(self._item, kernel)
+            if all(ruled_out(self._result(kernel, case)) for case in self._item["cases"]):
+                continue
+            ruling = method.judge(rules, methods, is_whole)
+            broken += [self._where(kernel, None) + reason for reason in ruling.broken]
+            unknown += [ruling.unknown] if ruling.unknown else []
+        if broken:
+            return _Mark(0, [*broken, *(mark.reasons if mark.share else ())])
+        return _Mark(None, [*unknown, *mark.reasons]) if unknown and mark.share else mark
+
+    def _mark_for_results(self) -> _Mark:
         item = self._item
-        checks = [self._mark_of(*check) for check in self._evidence.checks(item) if not _ruled_out(check[2])]
+        checks = [self._mark_of(*check) for check in self._evidence.checks(item) if not ruled_out(check[2])]
         if item["speed"]:
             timed = ((k, c, self._result(k, c)) for k in item["kernels"] for c in item["cases"])
             checks += [self._mark_of(*each) for each in timed if failed(each[2])]
         correct = _worst(checks)
         if correct.share == 0:
-            return _Mark(0, [f"speed counts only once the kernel is correct:\n{correct.reasons[0]}"])
+            what = "speed counts" if item["step"] == "bench" else "these points count"
+            return _Mark(0, [f"{what} only once the kernel is correct:\n{correct.reasons[0]}"])
         if correct.share is None:
             return correct
         marks = [_worst(self._sweep(each, case) for each in self._sweeps.values()) for case in item["cases"]]
@@ -128,15 +140,24 @@ class _Item:
         return self._evidence.result(self._item["step"], self._item["target"], kernel, case)
 
     def _sweep(self, variants: list[str], case: int) -> _Mark:
-        """Every variant that can run must be right, and the fastest is the one that counts."""
+        """Every variant that can run must be right, and the best is the one that counts."""
         results = {kernel: self._result(kernel, case) for kernel in variants}
-        results = {kernel: result for kernel, result in results.items() if not _ruled_out(result)} or results
+        results = {kernel: result for kernel, result in results.items() if not ruled_out(result)} or results
         correct = _worst(self._mark_of(kernel, case, result) for kernel, result in results.items())
+        if correct.share == 1 and self._item["at_most"]:
+            marks = [self._within_limits(kernel, case, result) for kernel, result in results.items()]
+            return max(marks, key=lambda mark: 0.5 if mark.share is None else mark.share)
         if correct.share != 1 or not (scale := self._item["speed"]):
             return correct
         passed = {kernel: result for kernel, result in results.items() if result["status"] == "passed"}
         fastest = min(passed, key=lambda name: counted_us(passed[name]) if "median_us" in passed[name] else 0)
         return self._speed(fastest, case, passed[fastest], scale)
+
+    def _within_limits(self, kernel: str, case: int, result: Verdict) -> _Mark:
+        if result["status"] != "passed" or "counters" not in result:
+            return _Mark(None, [f"{self._where(kernel, case)}the profiler counted none of your accesses"])
+        reasons = method.over_limits(self._item["at_most"], result, "hidden" in self._target["cases"][case])
+        return _Mark(0 if reasons else 1, [self._where(kernel, case) + reason for reason in reasons])
 
     def _speed(self, kernel: str, case: int, result: Result, wanted: SpeedScale) -> _Mark:
         zero, full, unit = wanted["zero"], wanted["full"], wanted["unit"]
@@ -172,7 +193,7 @@ class _Item:
     def _mark_of(self, kernel: str, case: int, result: Verdict) -> _Mark:
         if result["status"] == "passed":
             return _Mark(1, [])
-        share = 0 if failed(result) or _ruled_out(result) else None
+        share = 0 if failed(result) or ruled_out(result) else None
         return _Mark(share, [self._reason(kernel, case, result)])
 
     def _reason(self, kernel: str, case: int, result: Verdict) -> str:
@@ -181,7 +202,7 @@ class _Item:
             log = _excerpt(self._evidence.log(self._item["target"], kernel))
             lines = log if set(message) <= set(log) else [*message, *log]
             return "\n".join([f"{self._where(kernel, None)}it does not build:", *lines])
-        if "observed_at" in result or (result["status"] == "skipped" and _ruled_out(result)):
+        if "observed_at" in result or (result["status"] == "skipped" and ruled_out(result)):
             return self._failure(kernel, case, result)
         # A kernel that cannot run at all has the same message in every case, so no case is named.
         return self._where(kernel, None) + "\n".join(message)

@@ -4,12 +4,13 @@ import math
 import posixpath
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, PlainValidator, Tag, WithJsonSchema
 
+from ..errors import suggest
 from ..model import archs
-from ..model.plan import Value
+from ..model.plan import Feature, Value
 from . import expressions, signature
 
 _TEXT = {"type": "string"}
@@ -181,6 +182,14 @@ def _requirement(text: str) -> str:
     return text.strip()
 
 
+def _feature(name: object) -> object:
+    if name not in (known := get_args(Feature)):
+        near = suggest(str(name).lower(), known)
+        help = near if near.startswith("did") else f"there are {', '.join(known)}"
+        raise ValueError(f"`{name}` is nothing that a rule can ask about; {help}")
+    return name
+
+
 def _one_or_table(schema: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [schema, {"type": "object", "additionalProperties": schema}]})
 
@@ -229,6 +238,9 @@ Command = list[_Argument]
 Requirements = Annotated[list[Annotated[str, AfterValidator(_requirement)]], _OneOrList(_TEXT)]
 Suffixes = Annotated[list[_Suffix], _OneOrList(_TEXT)]
 Texts = Annotated[list[str], _OneOrList(_TEXT)]
+Features = Annotated[
+    list[Annotated[Feature, BeforeValidator(_feature)]], _OneOrList({"enum": list(get_args(Feature))})
+]
 Paths = Annotated[list[Path], _OneOrList(_TEXT)]
 Outputs = Annotated[list[_Output], _OneOrList(_TEXT)]
 Archs = Annotated[list[_Arch], _OneOrList(_NUMERIC)]

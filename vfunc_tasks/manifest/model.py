@@ -199,17 +199,40 @@ class Speed(Table):
     )
 
 
+class Rules(Table):
+    """How the answer must be computed. A kernel that breaks a rule earns nothing for the item."""
+
+    min_threads: int = key("Some launch must have this many threads. 0 allows no launch at all.", 1, ge=0)
+    uses: f.Features = key("What the launched kernels must use.", [])
+    forbids: f.Features = key("What they must not use.", [])
+
+
+_LIMIT = {"ge": 1, "allow_inf_nan": False}
+
+
+class Limits(Table):
+    """The most that each kind of access may cost, in multiples of its ideal."""
+
+    global_load: float | None = key("Sectors that are read from global memory.", **_LIMIT)
+    global_store: float | None = key("Sectors that are written to global memory.", **_LIMIT)
+    shared_load: float | None = key("Wavefronts that read shared memory.", **_LIMIT)
+    shared_store: float | None = key("Wavefronts that write shared memory.", **_LIMIT)
+    branch: float | None = key("Paths that warps take at branches.", **_LIMIT)
+
+
 class Item(Table):
     """One line of the rubric."""
 
     name: str = key("Shown to students, and the title of its column.", ..., min_length=1, max_length=200)
     target: str = key("The name of a `[targets]` table.", ...)
-    step: Literal["test", "sanitize", "bench"] = key("The command whose results are scored.", ...)
+    step: Literal["test", "sanitize", "profile", "bench"] = key("The command whose results are scored.", ...)
     points: float = key("What it is worth.", ..., ge=0, le=1e6)
     kernel: f.Texts = key("Default: the target's kernels that are in `submit`.", [])
     cases: f.Texts = key("By name, label or `KEY=VALUE`. Default: all of the step's.", [])
     per_case: bool = key("Each case earns its share, instead of all or nothing.", False)
     speed: Speed | None = key("For `bench`: a scale such as `{ zero = 0.2, full = 0.9 }`.")
+    at_most: Limits | None = key("For `profile`: limits such as `{ global_store = 1.25 }`.")
+    rules: Rules | None = key('Such as `{ min_threads = 256, uses = ["shared"], forbids = ["thrust"] }`.')
 
 
 class Grading(Table):
@@ -221,7 +244,7 @@ class Grading(Table):
 
 class HiddenCases(Table):
     test: f.Cases = key("More cases for `test` and `sanitize` items.", [])
-    bench: f.Cases = key("More cases for `bench` items.", [])
+    bench: f.Cases = key("More cases for `bench` and `profile` items.", [])
 
 
 class Hidden(Table):
@@ -260,4 +283,6 @@ TABLES: dict[str, type[Table]] = {
     "grading": Grading,
     "grading.items": Item,
     "grading.items.speed": Speed,
+    "grading.items.at_most": Limits,
+    "grading.items.rules": Rules,
 }

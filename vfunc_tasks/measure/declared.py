@@ -70,6 +70,7 @@ class Checker:
         self.accepted: dict[str, list[list[Checksums]]] = {}  # those that passed, by kernel and input set
         self._layout = layout_for(case, executor.gpu, tool)
         self._traced_notes: list[str] = []  # of the kernel that is being checked
+        self._launched: dict[str, int] | None = None  # by that kernel, if the runner traces launches
         # Each kernel has scratch buffers of its own. `capacity` kernels fit in half of the GPU's memory,
         # together with their previous versions and the baseline.
         scratch = sum(each["bytes"] for each in case.layout["parameters"] if each["role"] == "scratch")
@@ -239,6 +240,7 @@ class Checker:
         """
         measurement: Measurement = {"status": "passed"}
         accepted = self.accepted[candidate.name] = [[], []]
+        self._launched = None
         if adopt:
             self._case.passed.clear()
         try:
@@ -266,12 +268,16 @@ class Checker:
         except KernelFailure as failure:
             measurement |= failure.measurement
             measurement.setdefault("output", self._runner.output() if self._runner else "")
+        if self._launched is not None:
+            measurement["method"] = {"launched": self._launched}
         notes, self._traced_notes = [*measurement.get("notes", ()), *dict.fromkeys(self._traced_notes)], []
         return measurement | {"notes": notes} if notes else measurement
 
     def _launch(self, candidate: Candidate, poison: int, input_set: int, order: str) -> Checksums:
         reply = self.call(candidate, "launch", poison=poison, input_set=input_set, order=order)
         self._traced_notes += reply.get("notes", ())
+        if "launched" in reply:
+            self._launched = trace.largest([self._launched or {}, reply["launched"]])
         return reply["checksums"]
 
     def _first_failure(self, candidate: Candidate, failure: KernelFailure, adopt: bool) -> KernelFailure:

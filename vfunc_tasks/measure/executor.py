@@ -11,6 +11,7 @@ from ..errors import VfuncError
 from ..model import environment
 from ..model.events import Activity, Emit, Notice, ignore
 from ..model.gpu import Gpu
+from ..model.trace import TRACE_WORK
 from ..runtime.messages import CaseLayout, Refusal
 from ..system import gpu_lock
 from ..system.process import Processes
@@ -38,6 +39,7 @@ class RunnerConfig(NamedTuple):
     packages: str  # a digest
     jit_caches: str  # a folder
     submissions: bool = False  # the kernels are students' work, and run in sandboxes
+    traces_launches: bool = False
 
 
 class TimingSupport(NamedTuple):
@@ -143,6 +145,7 @@ class Executor:
         variables = environment.for_run() | caches if self._sandbox else caches | environment.for_run()
         tracing = {"VFUNC_TRACE": f"{folder}/trace", "VFUNC_CUPTI": self.config.cupti or ""}
         tracing |= {"VFUNC_PROGRESS": self.progress_path} if self.progress_path else {}
+        tracing |= {TRACE_WORK: "1"} if self.config.traces_launches else {}
         return variables | tracing | {"CUTE_DSL_LINEINFO": "1", environment.HOLDS_GPU: "1"}
 
     def prepare(self, order: CaseOrder, timeout: float, title: str) -> PreparedCase:

@@ -57,7 +57,7 @@ def run_once(
             raise UsageError(f"VFUNC_THREAD_ORDER must be one of {', '.join(trace.THREAD_ORDERS)}")
         if program.tracer:
             env["CUDA_INJECTION64_PATH"] = program.tracer
-            env |= {"VFUNC_TRACE_WORK": "1"} if timing else {}
+            env |= {trace.TRACE_WORK: "1"} if timing else {}
         with open(f"{folder}/stderr", "w+", errors="replace") as stderr:
             options: dict[str, Any] = {"timeout": program.timeout, "attached": attached}
             options |= {"stderr": stderr} if program.split_streams else {}
@@ -78,6 +78,8 @@ def run_once(
             measurement["streams"] = streams
         if program.script:
             _add_report(measurement, report, executor.scripts.python, folder)
+        elif executor.config.traces_launches and (not executor.gpu or _is_traced(program, records)):
+            measurement["method"] = {"launched": trace.launched(records)}
         if findings := trace.findings(records):
             measurement["findings"] = findings
         if notes := trace.messages(records, "note"):
@@ -87,6 +89,12 @@ def run_once(
             measurement["exit_code"] = finished.code
         _add_outputs(measurement, Files(work), program.spec["outputs"])
     return measurement, records
+
+
+def _is_traced(program: Program, records: list[trace.Record]) -> bool:
+    """Whether the tracer has reported the launches of a program on a GPU."""
+    kinds = [record["type"] for record in records]
+    return bool(program.tracer) and "untraced" not in kinds and kinds.count("begin") == kinds.count("end")
 
 
 def _shortened(text: str) -> str:

@@ -294,16 +294,46 @@ class SpeedScale(TypedDict):
     unit: str
 
 
+RubricStep = Literal["test", "sanitize", "profile", "bench"]
+# What a rubric can ask a kernel to use or to do without.
+Feature = Literal[
+    "shared",
+    "constant",
+    "atomics",
+    "shuffles",
+    "tensor_cores",
+    "inline_ptx",
+    "thrust",
+    "cub",
+    "cutlass",
+    "cublas",
+    "cudnn",
+    "cufft",
+    "curand",
+    "cusolver",
+    "cusparse",
+]
+
+
+class Rules(TypedDict):
+    min_threads: int
+    uses: list[Feature]
+    forbids: list[Feature]
+    kernels: list[str]  # those of the item's kernels that the rules are for
+
+
 class RubricItem(TypedDict):
     name: str
     target: str
-    step: Literal["test", "sanitize", "bench"]
+    step: RubricStep
     points: float
     per_case: bool
     speed: SpeedScale | None
+    at_most: dict[str, float]  # by the kind of counter
+    rules: Rules
     kernels: list[str]
     cases: list[int]
-    checks: list[int]  # the cases that a kernel must pass before its speed counts
+    checks: list[int]  # the cases that a kernel must pass before its speed or its counters count
 
 
 class RubricPart(TypedDict):

@@ -77,6 +77,8 @@ class RunOptions(NamedTuple):
     fail_slower: float | None = None  # 0.03 for 3%
     best_us: float | None = None  # for a search: a kernel that is clearly slower gets few samples
     thread: Sequence[int] = ()  # where a debugger stops: the block's three coordinates, then the thread's
+    method: bool = False  # for `grade`: results say what was launched and compiled
+    emulated: bool = False  # for `grade`: run on the CPU even where there is a GPU
     # For programs.
     args: Sequence[str] = ()  # after the manifest's
     env: Mapping[str, str] | None = None

@@ -6,7 +6,7 @@ with its rates, rank, comparisons and the paths of its files.
 
 from typing import Any, Literal, NotRequired, Required, TypedDict
 
-from .plan import Values
+from .plan import Feature, RubricStep, Values
 
 Status = Literal["passed", "wrong", "crashed", "timeout", "build_failed", "skipped", "error"]
 TOO_LARGE = "exceeds the GPU's resources"  # begins the message of a variant that is skipped for that reason
@@ -166,6 +166,15 @@ class Rates(TypedDict, total=False):
     peak_bytes_per_second: float
 
 
+class Method(TypedDict, total=False):
+    """How a kernel goes about its work, for a rubric's rules. What cannot be told is absent."""
+
+    launched: dict[str, int]  # the most threads in a launch, by the function's name; 0 for a library's call
+    compiled: list[str]  # the names of its __global__ functions
+    features: dict[str, list[Feature]]  # by those names
+    libraries: list[Feature]  # that its host code calls
+
+
 class Observed(Timing, Resources, total=False):
     """The fields that an outcome passes on to its result."""
 
@@ -184,6 +193,7 @@ class Observed(Timing, Resources, total=False):
     occupancy: float
     unchecked: bool
     path: str
+    method: Method  # only for `grade`, which takes it out
     # For gfaas's JSON.
     streams: list[str]
     ncu_csv: str | None
@@ -267,7 +277,7 @@ class Observation(Result, total=False):
 class GradedItem(TypedDict):
     name: str
     target: str
-    step: Literal["test", "sanitize", "bench"]
+    step: RubricStep
     status: Literal["passed", "partial", "failed", "not_graded"]
     score: NotRequired[float]  # absent if it is not graded
     max_score: float

@@ -1,6 +1,7 @@
 """Reads the lines that the tracer, or the emulator's runtime, appends to the file named by VFUNC_TRACE."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO, TypedDict, cast
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 SUPPORT_PREFIX = "vfunc_harness_"  # of the kernels in runtime/native/support.cu
 THREAD_ORDERS = ("forward", "reverse", "shuffled")  # of the emulator
+TRACE_WORK = "VFUNC_TRACE_WORK"  # a variable that asks for a record of each launch
 _MAX_LATE_US = 50
 
 
@@ -26,7 +28,7 @@ class Record(TypedDict, total=False):
     name: str  # a kernel's mangled name, or the name of an `error`
     api: str  # the function that returned the error
     sticky: int  # the error is a kernel's fault, which every later call repeats
-    threads: int  # what the failed launch asked for
+    threads: int  # in a kernel's grid, or in a block of the launch that failed
     shared: int
     message: str
 
@@ -115,6 +117,30 @@ def describe(fault: Record) -> str:
     if "threads" in fault:
         asked = f" ({fault['threads']:,} threads a block, {fault['shared']:,} bytes of dynamic shared memory)"
     return f"a launch failed: {fault['name']}{asked}"
+
+
+def plain_name(symbol: str) -> str:
+    """A function's name without its namespaces and its arguments, which is all that the emulator knows."""
+    name, rest = symbol, re.sub(r"^_Z[NL]*", "", symbol) if symbol.startswith("_Z") else ""
+    while part := re.match(r"L?(\d+)", rest):
+        end = part.end() + int(part[1])
+        name, rest = rest[part.end() : end], rest[end:] if symbol.startswith("_ZN") else ""
+    return name
+
+
+def launched(records: Iterable[Record]) -> dict[str, int]:
+    """The most threads in one launch of each kernel, apart from the harness's own."""
+    kernels = (record for record in records if record["type"] == "kernel")
+    own = (record for record in kernels if not record["name"].startswith(SUPPORT_PREFIX))
+    return largest({plain_name(record["name"]): record.get("threads", 0)} for record in own)
+
+
+def largest(launches: Iterable[dict[str, int]]) -> dict[str, int]:
+    """For each kernel, the most threads that any of these gives it."""
+    most: dict[str, int] = {}
+    for each in launches:
+        most |= {name: max(threads, most.get(name, 0)) for name, threads in each.items()}
+    return most
 
 
 def busy_us(records: Iterable[Record]) -> float:

@@ -1,21 +1,33 @@
 """Checks `[grading]` against the planned targets, and works out which kernels and cases each item scores."""
 
 import re
-from typing import Literal
 
 from ..cache.files import is_glob
 from ..errors import suggest
 from ..manifest import NAME, Place, Problem
 from ..manifest.model import Grading, Item, Speed
 from ..model.expressions import as_text
-from ..model.plan import Case, Rubric, RubricItem, RubricPart, SpeedScale, Target, function_files
+from ..model.plan import (
+    Case,
+    Rubric,
+    RubricItem,
+    RubricPart,
+    RubricStep,
+    Rules,
+    SpeedScale,
+    Target,
+    Variant,
+    function_files,
+)
 from .context import Tree
 from .kinds.build import Part
 from .problems import require_known, suggest_file
 
 _Parts = dict[str, dict[str, Part]]  # by target and then by kernel; a driver's name is empty
 
-STEPS: tuple[Literal["test", "sanitize", "bench"], ...] = ("test", "sanitize", "bench")
+_DEFAULT_STEPS: tuple[RubricStep, ...] = ("test", "sanitize", "bench")
+_ON_BENCH_CASES = ("profile", "bench")
+_CUDA_SOURCES = (".cu", ".cuh")
 MAX_ITEMS = 1000
 _NO_EXIT = "${vfunc}/runtime/native/no_exit.h"
 
@@ -64,7 +76,7 @@ def _default_items(targets: dict[str, Target], own: dict[str, list[str]], submit
     """Without a rubric, each target with a student's kernel must pass every step."""
     items = []
     for name, target in targets.items():
-        for step in STEPS if own[name] or (not submits and _listed(target)) else ():
+        for step in _DEFAULT_STEPS if own[name] or (not submits and _listed(target)) else ():
             item = Item.model_construct(name=f"{name}: {step}", target=name, step=step, points=1)
             items.append(_item(item, ("targets", name), target, own[name]))
     return items
@@ -129,7 +141,7 @@ def _matches(case: Case, selector: str) -> bool:
 
 def _cases(item: Item, place: Place, cases: list[Case]) -> list[int]:
     """The indexes of the item's cases. A selector prefers the cases that the item's step usually runs."""
-    case_set = "bench" if item.step == "bench" else "test"
+    case_set = "bench" if item.step in _ON_BENCH_CASES else "test"
     usual = [index for index, case in enumerate(cases) if case_set in case["sets"]]
     chosen: set[int] = set()
     for position, selector in enumerate(item.cases):
@@ -157,10 +169,43 @@ def _item(item: Item, place: Place, target: Target, own: list[str]) -> RubricIte
         "points": item.points,
         "per_case": item.per_case,
         "speed": _speed(item, item.speed, (*place, "speed"), target, kernels) if item.speed else None,
+        "at_most": _limits(item, place),
+        "rules": _rules(item, (*place, "rules"), [k for k in target["kernels"] if k["name"] in kernels]),
         "kernels": kernels,
         "cases": _cases(item, place, target["cases"]),
-        "checks": tests if item.step == "bench" else [],
+        "checks": tests if item.step in _ON_BENCH_CASES else [],
     }
+
+
+def _limits(item: Item, place: Place) -> dict[str, float]:
+    limits = item.at_most.model_dump(exclude_none=True) if item.at_most else {}
+    if item.at_most and item.step != "profile":
+        raise Problem((*place, "at_most"), '`at_most` is for items with `step = "profile"`', at_key=True)
+    if item.step == "profile" and not limits:
+        help = "add some, as in `at_most = { global_store = 1.25, shared_load = 1.0 }`"
+        raise Problem((*place, "step"), "a `profile` item has nothing to score without limits", help)
+    return limits
+
+
+def _is_cuda(kernel: Variant) -> bool:
+    """Whether all of its launches can be seen. Without a GPU, torch's operators launch nothing."""
+    kinds = {artifact["kind"] for artifact in kernel["artifacts"].values()}
+    has_source = any(file.endswith(_CUDA_SOURCES) for file in kernel["files"])
+    return has_source and kinds.isdisjoint(("python", "script", "extension"))
+
+
+def _rules(item: Item, place: Place, kernels: list[Variant]) -> Rules:
+    given, names = item.rules, [kernel["name"] for kernel in kernels if _is_cuda(kernel)]
+    if not given:
+        return Rules(min_threads=1, uses=[], forbids=[], kernels=names)
+    for kernel in kernels:
+        if not _is_cuda(kernel) and (given.min_threads or given.uses or given.forbids):
+            message = f"`rules` are for kernels in CUDA C++, and `{kernel['base']}` is not one"
+            raise Problem(place, message, "they need a .cu or .cuh file that is no torch extension", True)
+    for position, feature in enumerate(given.forbids):
+        if feature in given.uses:
+            raise Problem((*place, "forbids", position), f"`{feature}` is in both `uses` and `forbids`")
+    return Rules(min_threads=given.min_threads, uses=given.uses, forbids=given.forbids, kernels=names)
 
 
 def _speed(item: Item, speed: Speed, place: Place, target: Target, kernels: list[str]) -> SpeedScale:

@@ -277,7 +277,9 @@ class Result(Model):
     counters: list[Counter] | None = about("From `profile`: a row for each source line and kind.")
     unchecked: bool | None = about("From `profile` on a CPU: it was too large for its answer to be checked.")
     previous_counts: PreviousCounts | None = about("Those of the last profile, if the kernel changed since.")
-    step: Literal["test", "sanitize", "bench"] | None = about("From `grade`: the step that was run.")
+    step: Literal["test", "sanitize", "profile", "bench"] | None = about(
+        "From `grade`: the step that was run."
+    )
     submission: str | None = about("From `grade`: the submission's name.")
     on: str | None = about("With `--on a,b`: the backend on which it ran.")
 
@@ -301,7 +303,7 @@ class GradedItem(Model):
 
     name: str
     target: str
-    step: Literal["test", "sanitize", "bench"]
+    step: Literal["test", "sanitize", "profile", "bench"]
     status: Literal["passed", "partial", "failed", "not_graded"]
     score: float | None = about("Absent if it is not graded.")
     max_score: float

@@ -187,6 +187,8 @@ class SubmissionSandbox:
         if self._context.gpu and self._context.request.command.tool == "sanitize":
             program = tools.require("compute-sanitizer")
             programs += filter(None, [program, sanitizer.injection_library(program)])
+        if self._context.gpu and self._context.request.command.tool == "profile":
+            programs.append(tools.require("ncu"))
         searched = [
             path for paths in environment.pick(_SEARCH_VARIABLES).values() for path in paths.split(":")
         ]

@@ -8,7 +8,7 @@ from ...measure import counter
 from ...measure.counter import Counted, CountedLaunch
 from ...measure.measurement import Measurement, RunUnderTool
 from ...measure.profiler import ProfileScope
-from ...model import archs
+from ...model import archs, trace
 from ...model.plan import ProfileSpec
 from ...model.results import Counter, Outcome, Profile, ProfiledLaunch, SourceLine
 from ...results import costly_lines, counters, occupancy
@@ -35,6 +35,9 @@ def count(
     # What a program makes of the results of a few blocks says nothing about it.
     is_unchecked = counted.is_partial or counted.run["status"] == "timeout"
     checked = Measurement(status="passed", unchecked=True) if is_unchecked else check()
+    if is_unchecked and builds.context.request.run.method:
+        sizes = ({each["name"]: math.prod([*each["grid"], *each["block"]])} for each in counted.launches)
+        checked["method"] = {"launched": trace.largest(sizes)}
     if checked["status"] != "passed":
         return checked
     if not counted.is_partial and counted.run["status"] != "passed":
