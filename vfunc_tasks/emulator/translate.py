@@ -71,7 +71,7 @@ def translate(tokens: list[Token], found: list[Function], purpose: Purpose) -> N
         elif word == "__cluster_dims__":  # on a prototype, whose definition may not repeat it
             raise Refusal("thread block clusters", token.place).error
         elif word == "__shared__":
-            declare_shared(tokens, index, declared)
+            declare_shared(tokens, index, declared, found if purpose == "run" else [])
         elif word == "<<<" and tokens[index - 1].word != "operator":
             _launch(tokens, index)
         elif word in ("cudaLaunchKernel", "cudaLaunchCooperativeKernel") and tokens[index + 1].word == "(":
