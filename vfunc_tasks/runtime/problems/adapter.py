@@ -136,8 +136,9 @@ class Adapter:
         gpus = self._spec.get("gpus", [])
         if self._device == "cpu":
             why = "needs a GPU, or other sizes: the problem's own code fails on the CPU"
-        elif gpus and not any(name in torch.cuda.get_device_name() for name in gpus):
-            why = f"the problem is for {', '.join(gpus)}, and its own code fails on this GPU"
+        # GPU MODE calls its pool of Blackwell GPUs "NVIDIA".
+        elif gpus and not any(name in torch.cuda.get_device_name().removeprefix("NVIDIA") for name in gpus):
+            why = f"the problem is for other GPUs ({', '.join(gpus)}), and its own code fails on this one"
         else:
             return refusal
         return Refusal(f"{why}: {refusal}", **refusal.details | {"skip": True})
