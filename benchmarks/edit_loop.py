@@ -118,7 +118,11 @@ def rows(new_lab: Callable[[str], Lab], old: str | None) -> Iterator[list[str]]:
 
     if old:
         arguments = ["bench", "--kernel", "tiled"]
-        [now], [then] = (new_lab("tiled.cu").after_edits([each, *arguments]) for each in (VFUNC, old))
+        labs = {each: new_lab("tiled.cu") for each in (VFUNC, old)}
+        for lab in labs.values():
+            lab.replace_in_manifest("tune = true", "")  # which an older vfunc does not know
+            lab.replace_in_manifest(' "tunable",', "")
+        [now], [then] = (lab.after_edits([each, *arguments]) for each, lab in labs.items())
         yield row("tiled.cu in all cases, beside the other vfunc", now, then, 0.35)
 
 

@@ -100,7 +100,8 @@ def measure(checkout: Path, command: str, count: int) -> dict[str, Any]:
     files = {"vfunc.toml": MANIFEST, "plain.cu": KERNEL % (RIGHT[0], 4096)}
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as output:
         folder = write(Path(scratch, "project"), files | {"reference.py": "def scale(x): return 2 * x"})
-        env = os.environ | {"PYTHONPATH": str(checkout), "VFUNC_CACHE_DIR": f"{scratch}/cache"}
+        path = os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))
+        env = os.environ | {"PYTHONPATH": path, "VFUNC_CACHE_DIR": f"{scratch}/cache"}
         argv = [sys.executable, os.path.abspath(__file__), str(count), "--command", command, "--child"]
         child, memory = subprocess.Popen(argv, cwd=folder, env=env, stdout=output), []
         while child.poll() is None:

@@ -120,7 +120,8 @@ def try_all(problems: list[Problem], on_gpu: bool, jobs: int) -> Iterator[tuple[
 
     crowded = []
     with ThreadPoolExecutor(jobs) as pool:
-        batches = (problems[start : start + BATCH] for start in range(0, len(problems), BATCH))
+        size = max(1, min(BATCH, len(problems) // (4 * jobs)))
+        batches = (problems[start : start + size] for start in range(0, len(problems), size))
         for done in as_completed([pool.submit(in_scratch, batch) for batch in batches]):
             for problem, outcome in done.result():
                 if jobs > 1 and NO_ROOM.search(outcome[1]):
