@@ -15,8 +15,9 @@ from ...measure.measurement import Candidate, Measurement
 from ...model.plan import ExtensionOrder, function_files
 from ...runtime.messages import BuiltExtension
 from ..actions import CaseRun
+from ..builds import outputs
 from ..builds.steps import Builds
-from . import timing_support, tools
+from . import candidates, timing_support, tools
 from .candidates import Staged
 from .dependencies import Recorder
 from .extensions import Extensions
@@ -59,6 +60,30 @@ class DeclaredCases:
                 runner = executor.start_runner(imports)
                 with executor.hold_gpu(alone=False):
                     executor.open_case(runner, layout_for(cases[0], executor.gpu, "time"))
+                    self._wake_libraries(runs[0], cases[0])
+
+    def _wake_libraries(self, run: CaseRun, case: PreparedCase) -> None:
+        """Start the tracer, and call a baseline that has `libs`: cuBLAS's first call takes as long as nvcc.
+
+        The verdict is dropped, since the baseline is checked again beside the other kernels.
+        """
+        builds, executor, baseline = self._builds, self._executor, run.baseline
+        if executor.loads or builds.sandbox or not timing_support.is_built(builds):
+            return
+        executor.runner(support := timing_support.stage(builds, self._pool.folder), timing=True)
+        artifact = baseline and baseline.artifact
+        if not (baseline and artifact and artifact["kind"] == "library" and artifact["libs"] and self._ahead):
+            return
+        if run.reference or not outputs.is_finished(builds, artifact) or outputs.failure(builds, artifact):
+            return
+        snapshot = self._recorder.snapshots(run, {baseline.name: baseline})[baseline.name]
+        self._recorder.record([], snapshot.after_run())  # so that the pool learns of the project's libraries
+        build = Extensions(builds, run, self._pool.folder).build
+        checker = Checker(executor, support, case, tools.timeout(self._context, run), "time", build)
+        self._pool.case_reads = None
+        with self._project.scratch.folder(inside=self._pool.folder) as folder:
+            checker.check(candidates.stage(builds, baseline, folder))
+        self._pool.case_reads = self._recorder.record(executor.cases.read).reads
 
     def stop_preparing_ahead(self) -> None:
         self._ahead = False

@@ -34,6 +34,11 @@ def support_steps(builds: Builds, declared: bool) -> list[str]:
     return [*kernels, builds.add(TRACER)] if builds.context.tools.cupti() else kernels
 
 
+def is_built(builds: Builds) -> bool:
+    """Whether `stage` can be called already."""
+    return all(name in builds.outcomes for name in support_steps(builds, declared=True))
+
+
 def stage_tracer(builds: Builds, folder: str) -> str | None:
     outcome = builds.outcomes.get(TRACER.name)
     return builds.stage(TRACER.name, folder) if outcome and outcome.entry else None
