@@ -13,9 +13,9 @@ from ...manifest import NAME
 from ...model.request import Request
 from ..output.report import Report
 
-_POLL_SECONDS = 0.02
-_POLLS_BETWEEN_SYSTEM_CHECKS = 50  # the compilers and their headers are many, and seldom change
-_SAVE_SECONDS = 0.025  # an editor may save in several writes
+_POLL_SECONDS = 0.01
+_POLLS_BETWEEN_SYSTEM_CHECKS = 100  # the compilers and their headers are many, and seldom change
+_SAVE_SECONDS = 0.01  # an editor may save in several writes; a later one restarts the run
 
 RunOnce = Callable[[Session, Request, Report], int]
 
