@@ -13,7 +13,8 @@ WARM_SECONDS = 0.004  # at least this long, so that an idle GPU has raised its c
 WARM_AGREEMENT = 0.005  # warm-up ends when two batches' medians differ by less than this share
 PRECISION = 0.002  # half the width of the median's 95% interval, relative to it
 RESOLUTION_US = 0.033  # the GPU's clock ticks every 32 ns
-BATCH_SECONDS = 0.004
+BATCH_SECONDS = 0.008  # a batch costs about a millisecond besides its samples
+SLOW_COST_SECONDS = 0.002
 BUDGET_SECONDS = 0.075  # for warm-up and sampling together; slower kernels get time for `SLOW_SAMPLES`
 SLOW_SAMPLES, SLOW_SECONDS = 40, 1.0
 # How much two copies of one kernel can differ because of their places in memory: a share, and a floor.
@@ -163,7 +164,7 @@ class Sampler:
     def _enough(self) -> int:
         if self.samples and min(self.samples) >= LONG_LAUNCH_US:
             return ENOUGH_LONG_SAMPLES
-        return ENOUGH_SLOW_SAMPLES if self._cost > BATCH_SECONDS / 2 else ENOUGH_SAMPLES
+        return ENOUGH_SLOW_SAMPLES if self._cost > SLOW_COST_SECONDS else ENOUGH_SAMPLES
 
     @property
     def settled(self) -> bool:
@@ -184,7 +185,8 @@ class Sampler:
     @property
     def batch(self) -> int:
         """The size of the next batch. It is even, so that both input sets count alike."""
-        size = 2 * max(1, min(32, round(BATCH_SECONDS / self._cost / 2))) if self._cost else 2
+        seconds = BATCH_SECONDS if self._warm else WARM_SECONDS
+        size = 2 * max(1, min(32, round(seconds / self._cost / 2))) if self._cost else 2
         left = (self._count and self._count - len(self.samples)) if self._warm else self._warmup
         return min(size, left or size)
 

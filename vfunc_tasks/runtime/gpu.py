@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from cuda.bindings import driver
@@ -16,7 +17,7 @@ from .device import Fault, Launch, Region, pointers
 from .messages import Refusal
 
 _THREADS = 512
-_MAX_REGIONS = 1024
+_MAX_REGIONS = 32  # as in native/support.cu
 _PORTABLE_CLUSTER = 8  # blocks
 _PAGE_BYTES, _HANDLE_BYTES = 2 << 20, 64
 DEFAULT_SHARED_LIMIT = 48 << 10
@@ -96,12 +97,15 @@ class GpuDevice:
 
     def run_support(self, name: str, size: int, *values: int, stream: int = 0) -> None:
         """Launch a support kernel with enough threads for `size` bytes."""
-        arguments = pointers([ctypes.c_uint64(value) for value in values])
+        self._launch_support(name, size, 1, [ctypes.c_uint64(value) for value in values], stream)
+
+    def _launch_support(self, name: str, size: int, rows: int, values: list[Any], stream: int = 0) -> None:
+        arguments = pointers(values)
         blocks = max(1, min(self._blocks, size // (16 * _THREADS)))
         threads = _THREADS if size else 32
         address = ctypes.addressof(arguments)
         kernel = self._support[name]
-        checked(driver.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0))
+        checked(driver.cuLaunchKernel(kernel, blocks, rows, 1, threads, 1, 1, 0, stream, address, 0))
         self.support_launches += 1
 
     def alloc(self, size: int) -> int:
@@ -135,10 +139,13 @@ class GpuDevice:
     def checksums(self, regions: list[Region]) -> list[int]:
         if len(regions) > _MAX_REGIONS:
             return self.checksums(regions[:_MAX_REGIONS]) + self.checksums(regions[_MAX_REGIONS:])
+        if not regions:
+            return []
         sums = (ctypes.c_uint64 * len(regions))()
+        table = (ctypes.c_uint64 * (2 * _MAX_REGIONS))(*chain.from_iterable(regions))
         self.fill((self._sums, ctypes.sizeof(sums)), 0)
-        for index, region in enumerate(regions):
-            self.run_support("sum", region[1], *region, self._sums + 8 * index)
+        largest = max(size for _, size in regions)
+        self._launch_support("sum", largest, len(regions), [table, ctypes.c_uint64(self._sums)])
         self.download((self._sums, ctypes.sizeof(sums)), ctypes.addressof(sums))
         return list(sums)
 

@@ -301,11 +301,18 @@ class Runner(Service):
     def _time(
         self, name: str, before: Callable[[int], None], after: Callable[[int], None], count: int, warm: bool
     ) -> RunnerReply:
-        assert self._workspace and self._timer
-        subject = self._subject(name, before, after, warm)
+        workspace, reply = self._workspace, RunnerReply()
+        assert workspace and self._timer
+
+        def after_each(index: int) -> None:
+            after(index)
+            if index == count - 1:  # within the batch, since later work would cost the tracer another flush
+                reply["violations"] = workspace.violations()
+
+        subject = self._subject(name, before, after_each, warm)
         with self._checking_trace():
-            times = self._timer.sample(subject, count)
-        return {"times": times, "violations": self._workspace.violations()}
+            reply["times"] = self._timer.sample(subject, count)
+        return reply
 
     def fetch(self, name: str) -> None:
         """Copy the outputs into the arena."""

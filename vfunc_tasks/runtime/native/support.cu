@@ -26,16 +26,22 @@ __device__ u64 mix(u64 value, u64 position) {
   return x ^ x >> 31;
 }
 
+struct Regions {
+  u64 start_and_bytes[32][2];
+};
+
 // A checksum that depends on every byte and its position, so that nothing need be copied back to compare.
-extern "C" __global__ void vfunc_harness_sum(const unsigned char* from, u64 bytes, u64* total) {
-  u64 whole = words(from, bytes), sum = 0;
+// Each row of the grid has one region.
+extern "C" __global__ void vfunc_harness_sum(Regions regions, u64* totals) {
+  auto* from = reinterpret_cast<const unsigned char*>(regions.start_and_bytes[blockIdx.y][0]);
+  u64 bytes = regions.start_and_bytes[blockIdx.y][1], whole = words(from, bytes), sum = 0;
   EACH(i, whole) {
     ulonglong2 pair = reinterpret_cast<const ulonglong2*>(from)[i];
     sum += mix(pair.x, 2 * i) + mix(pair.y, 2 * i + 1);
   }
   EACH(i, bytes - whole * 16) sum += mix(from[whole * 16 + i], whole * 16 + i);
   for (int lanes = 16; lanes; lanes /= 2) sum += __shfl_down_sync(~0u, sum, lanes);
-  if (threadIdx.x % 32 == 0 && sum) atomicAdd(total, sum);
+  if (threadIdx.x % 32 == 0 && sum) atomicAdd(totals + blockIdx.y, sum);
 }
 
 // Reading a large buffer empties L2, and reading a case's buffers warms it.

@@ -31,7 +31,7 @@ using KernelRecord = CUpti_ActivityKernel8;
 using CopyRecord = CUpti_ActivityMemcpy5;
 using SetRecord = CUpti_ActivityMemset4;
 
-constexpr size_t kBufferBytes = 1 << 20;
+constexpr size_t kBufferBytes = 64 << 10;  // small, since each batch of samples needs a new and cleared one
 constexpr long kMaxProgramRecords = 1000000;
 constexpr int kMaxErrors = 20;
 constexpr CUpti_ActivityKind kWork[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
