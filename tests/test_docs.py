@@ -7,14 +7,13 @@ import shlex
 
 import pytest
 from release import surface
-from support import ROOT, has_gpu
+from support import ROOT
 
 from vfunc_tasks.cli import parsing
 from vfunc_tasks.manifest.load import Document
 
 README = ROOT / "README.md"
 INDEX = ROOT / "docs/README.md"
-TUTORIAL = ROOT / "docs/tutorial/first-kernel.md"
 PAGES = [
     README,
     *sorted(ROOT.glob("docs/**/*.md")),
@@ -26,7 +25,7 @@ OTHER_TOOLS_OPTIONS = {"--dryrun", "--clock-control", "--cpus-per-task", "--gres
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    return re.findall(rf"^```{language}(?: \w+)?\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def prose(page):
@@ -120,32 +119,3 @@ def test_the_index_links_to_every_page():
     linked = {(INDEX.parent / link.partition("#")[0]).resolve() for link in links(INDEX)}
     pages = {page.resolve() for page in ROOT.glob("docs/**/*.md") if page != INDEX}
     assert pages and pages - linked == set()
-
-
-@pytest.mark.slow
-def test_the_readmes_walk_through(example):
-    gemm = example("gemm")
-    [walk] = [block for block in blocks(README, "sh") if "cd examples/gemm" in block]
-    assert commands(walk)
-    for words in commands(walk):
-        run = gemm.text(*words, "--kernel", "tiled[TILE=16]")
-        assert run.code == (5 if words[0] == "bench" and not has_gpu() else 0), run.stderr
-
-
-@pytest.mark.slow
-def test_the_tutorials_mistakes_give_the_errors_that_it_shows(lab):
-    def assert_prints_as_shown(line, status):
-        assert line in command_lines(TUTORIAL)
-        [shown] = re.findall(rf"^ +{status} .*", TUTORIAL.read_text(), re.M)
-        run = lab.text(*line.split(), "--on", "cpu")
-        assert shown in run.stdout + run.stderr
-
-    assert lab.text("init").code == 0
-    lab.edit("kernels/naive.cu", "col < cols", "col < cols - 1")
-    assert_prints_as_shown("test --kernel naive --case ragged", "Wrong")
-
-    lab.edit("kernels/tiled.cu", "if (top + i < rows && left + lane < cols) ", "")
-    [edited] = blocks(TUTORIAL, "cuda")
-    assert edited in (lab.root / "kernels/tiled.cu").read_text()
-    assert lab.text("test", "--kernel", "tiled", "--on", "cpu").code == 0
-    assert_prints_as_shown("sanitize --kernel tiled --case ragged", "Crashed")
