@@ -39,6 +39,7 @@ def _add_json_forms(parser: ArgumentParser) -> None:
 
 JSON: Option = _add_json_forms
 DIRECTORY = option("-C", "DIR", "start in this folder", dest="directory")
+COURSE = switch("--course", "write a course: exercises, a rubric, a workflow and a dev container")
 TARGETS = group(DIRECTORY, repeated("-t --target", "T", "only this target"))
 ARCH = repeated("--arch", "A", "instead of the project's archs")
 SELECTORS = group(

@@ -141,7 +141,7 @@ def run_ninja(options: Namespace, report: Report) -> int:
 def init(options: Namespace, report: Report) -> int:
     from ...importers.init import initialize
 
-    paths, notes = initialize(options.directory)
+    paths, notes = initialize(options.directory, options.course)
     for path in paths:
         report.err.status("Wrote", path)
     for note in notes:

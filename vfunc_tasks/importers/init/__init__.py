@@ -11,7 +11,7 @@ from pathlib import Path
 from ...errors import UsageError, VfuncError
 from ...manifest import NAME
 from ...manifest.load import Document
-from . import problem
+from . import course, problem
 from .draft import HEAD, PLACEHOLDER, Draft
 from .survey import Survey
 
@@ -19,14 +19,16 @@ _HERE = Path(__file__).parent
 _LAB = ("kernels/naive.cu", "kernels/tiled.cu", "reference.py", NAME)
 
 
-def initialize(directory: str) -> tuple[list[str], list[str]]:
+def initialize(directory: str, as_course: bool = False) -> tuple[list[str], list[str]]:
     """The paths that were written, relative to the folder, and notes for the user."""
     if not os.path.isdir(directory):
         raise UsageError(f"there is no folder `{directory}`", "make it first")
     root = os.path.realpath(directory)
     if os.path.lexists(f"{root}/{NAME}"):
         raise VfuncError(f"{root}/{NAME} already exists", "edit it, or move it away to start afresh")
-    if target := problem.target_for(root):
+    if as_course:
+        files, notes = course.repository()
+    elif target := problem.target_for(root):
         files, notes = {NAME: "\n".join([HEAD, "", *target.lines(), ""]).encode()}, ["next: `vfunc test`"]
     elif (survey := Survey(root)).own or survey.notes():
         files, notes = _for_sources(survey)
@@ -64,13 +66,17 @@ def _for_sources(survey: Survey) -> tuple[dict[str, bytes], list[str]]:
 
 def _create(root: str, files: dict[str, bytes]) -> None:
     """Create all of the files or none. An existing file is never overwritten."""
+    if taken := [name for name in sorted(files) if os.path.lexists(f"{root}/{name}")]:
+        message = f"nothing was written, since a file of the same name exists in {root}: {', '.join(taken)}"
+        raise VfuncError(message, "move what is in the way, or start in an empty folder")
     with contextlib.ExitStack() as undo:
         for name, data in files.items():
             path = Path(root, name)
             try:
-                if not path.parent.is_dir():
-                    path.parent.mkdir()
-                    undo.callback(path.parent.rmdir)
+                for folder in reversed(path.parents):
+                    if not folder.is_dir():
+                        folder.mkdir()
+                        undo.callback(folder.rmdir)
                 with open(path, "xb") as file:
                     undo.callback(path.unlink)
                     file.write(data)

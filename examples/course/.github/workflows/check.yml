@@ -1,5 +1,4 @@
-# Checks each push for correctness. The runner has no GPU, so nvcc compiles and the CPU runs the kernels.
-# Set the repository's or organization's variable VFUNC_GIT_URL to where vfunc is cloned from.
+# Grades each push. The runner has no GPU, so nvcc compiles and the CPU runs the kernels.
 name: check
 on: [push, pull_request]
 permissions:
@@ -13,9 +12,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+          cache: pip
       - name: Install vfunc and NVIDIA's compiler
-        run: pip install "vfunc-tasks[cuda] @ git+${VFUNC_GIT_URL:?set the variable VFUNC_GIT_URL}"
-        env:
-          VFUNC_GIT_URL: ${{ vars.VFUNC_GIT_URL }}
-      - run: vfunc test --on cpu
-      - run: vfunc sanitize --on cpu
+        run: pip install -r requirements.txt
+      - name: Grade
+        run: vfunc grade --on cpu
