@@ -143,6 +143,7 @@ GRADING = group(
     option("--submissions", "DIR|ZIP", "grade a class: a platform's download, or folders and zips"),
     option("--gradebook", "FILE", "fill in a copy of this export of the platform's grades"),
     option("--column", "NAME", "the gradebook's column to fill"),
+    option("--groups", "FILE", "the platform's list of groups, whose members all get the score"),
     option("--hidden", "FILE", "add the cases of this file's [targets]"),
     switch("--unconfined", "run submissions with all of your rights"),
     option("-o --output", "DIR", "for a class's CSV, page and feedback; default: build/grades"),
