@@ -6,10 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 
 from .functions import Function, functions
 from .passes import merge_host_pass
-from .refusals import Refusal, cut, declare_calls
+from .ptx import headers_for
+from .real_headers.wrappers import RealHeaders
+from .refusals import Refusal, cut, declaration_of_calls
 from .stand_ins import INCLUDE, StandIns, defined_macros, read
 from .tokens import NeedsGpuError, SourceError, Token, regions, render, tokenize
 from .torch_extensions import exchange_devices
@@ -81,10 +84,12 @@ class CompilerError(Exception):
 
 def main(argv: list[str]) -> int:
     options = _parse(argv)
-    stand_ins = StandIns(
-        f"{os.path.abspath(options.object)}.{os.getpid()}.include/", HEADERS, tuple(options.torch)
-    )
+    blas = "" if options.purpose == "count" else options.blas  # its counts would not be those of cuBLAS
+    real = RealHeaders((*options.folders, *options.toolkit), blas, options.arch[0], options.host_only)
+    folder = f"{os.path.abspath(options.object)}.{os.getpid()}.include/"
+    stand_ins = StandIns(folder, HEADERS, real, tuple(options.torch))
     try:
+        stand_ins.yield_to(options.folders)
         sys.stderr.write(_Compilation(options, stand_ins).run())
     except NeedsGpuError as refusal:
         print(refusal, file=sys.stderr)
@@ -109,6 +114,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--host-only", action="store_true", help="the source is plain C++, not CUDA")
     parser.add_argument("--valid-cuda", action="store_true", help="nvcc accepts it, so no error is a mistake")
     parser.add_argument("--torch", action="append", default=[], help="for an extension: a folder of headers")
+    parser.add_argument("-isystem", dest="toolkit", action="append", default=[], help="has NVIDIA's headers")
+    parser.add_argument("--blas", default="", help="the library that computes for cuBLAS")
     parser.add_argument("-arch", type=_arch, default="sm_90", help="what __CUDA_ARCH__ and the device say")
     parser.add_argument("-std", default="c++20")
     parser.add_argument("-D", dest="defines", action="append", default=[])
@@ -151,10 +158,13 @@ class _Compilation:
 
     def run(self) -> str:
         """Write the object and the depfile, and return the compiler's warnings."""
+        self._add_ptx_headers([read(self._options.source), *map(read, self._options.preincludes)])
         passes, warnings = self._preprocess_passes()
         while True:
             result = self._compile(passes)
             if not result.returncode:
+                if self._refuse_undefined_parts():
+                    continue
                 return warnings + result.stderr
             if self._add_headers(result.stderr) or self._hide_macros(result.stderr):
                 passes, warnings = self._preprocess_passes()
@@ -166,13 +176,35 @@ class _Compilation:
             if not found:
                 raise CompilerError(result.stderr)
             if set(found) <= set(self._refusals):
-                raise found[0].error
+                # A release of a library whose headers do not compile must block only code that uses it.
+                if not self._stand_ins.give_up_real_headers():
+                    raise found[0].error
+                self._refusals, found = [], []
+                passes, warnings = self._preprocess_passes()
             self._refusals += [refusal for refusal in found if refusal not in self._refusals]
 
-    def _add_headers(self, messages: str) -> bool:
-        missing = [each for each in needed_headers(messages, HEADERS) if each not in self._extra_headers]
+    def _refuse_undefined_parts(self) -> bool:
+        """Refuse the user's lines that lead to what the real headers lack. False if there are none."""
+        if not self._stand_ins.real:
+            return False
+        from .real_headers.undefined import undefined_uses
+
+        found = undefined_uses(self._options.object, set(self._sources), lambda argv: _run(argv).stdout)
+        if found and set(found) <= set(self._refusals):
+            raise found[0].error
+        self._refusals += [refusal for refusal in found if refusal not in self._refusals]
+        return bool(found)
+
+    def _add_ptx_headers(self, sources: list[str]) -> bool:
+        return not self._options.host_only and self._include(headers_for(sources))
+
+    def _include(self, headers: Iterable[str]) -> bool:
+        missing = [each for each in headers if each not in self._extra_headers]
         self._extra_headers += missing
         return bool(missing)
+
+    def _add_headers(self, messages: str) -> bool:
+        return self._include(needed_headers(messages, HEADERS))
 
     def _hide_macros(self, messages: str) -> bool:
         if HEADERS not in messages:
@@ -187,6 +219,11 @@ class _Compilation:
         depfile = ["-MD", "-MF", options.depfile, "-MT", options.object] if options.depfile else []
         macros = _HOST_ONLY_MACROS if options.host_only else _device_macros(*options.arch)
         text, warnings = self._preprocess([*macros, *depfile])
+        if self._stand_ins.real:
+            from .real_headers.translation import mark_system_files, translate_libraries
+
+            text = mark_system_files(text, self._not_users)
+            text = translate_libraries(text, self._not_users, options.purpose)
         passes = [text]
         if not options.host_only and any("__CUDA_ARCH_" in source for source in self._sources.values()):
             passes.append(self._preprocess([])[0])
@@ -203,25 +240,33 @@ class _Compilation:
         argv += [f"-U{name}" for name in options.undefines]
         argv += [f"-I{folder}" for folder in options.folders]
         argv += [f"-isystem{folder}" for folder in options.torch]
-        # nvcc gives a plain C++ source nothing that it does not include.
-        own = [] if options.host_only and not self._extra_headers else ["cuda_runtime.h"]
-        for header in (*map(stand_ins.path, [*own, *self._extra_headers]), *options.preincludes):
-            argv += ["-include", header]
         while True:
-            result = _run([*argv, *extra, "-x", "c++", options.source])
+            result = _run([*argv, *self._header_options(), *extra, "-x", "c++", options.source])
             # The compiler spells a pre-included file "./name"; messages should spell it as the user did.
             if not options.source.startswith("./"):
                 result.stdout = re.sub(r'(?m)^(# \d+ ")\./', r"\1", result.stdout)
                 result.stderr = re.sub(r"(?m)(^|from )\./", r"\1", result.stderr)
             files = {file: from_user for _, _, file, _, from_user in regions(result.stdout, self._not_users)}
             sources = {file: read(file) for file, from_user in files.items() if from_user}
-            if not stand_ins.replace_libraries(result.stdout, result.stderr, sources):
+            changed = stand_ins.replace_libraries(result.stdout, result.stderr, sources)
+            changed |= self._add_ptx_headers(
+                [*sources.values(), *(["asm __isShared"] if stand_ins.real else [])]
+            )
+            if not changed and not (result.returncode and stand_ins.give_up_real_headers()):
                 break
         if result.returncode:
             raise CompilerError(result.stderr)
         self._files |= set(files)
         self._sources |= sources
         return INCLUDE.sub("", result.stdout), result.stderr
+
+    def _header_options(self) -> list[str]:
+        options, stand_ins = self._options, self._stand_ins
+        # nvcc gives a plain C++ source nothing that it does not include.
+        own = [] if options.host_only and not self._extra_headers else ["cuda_runtime.h"]
+        headers = [*map(stand_ins.path, [*own, *self._extra_headers]), *options.preincludes]
+        argv = [word for header in headers for word in ("-include", header)]
+        return argv + [f"-idirafter{folder}" for folder in options.toolkit if stand_ins.real]
 
     def _translate(self, text: str) -> tuple[list[Token], list[Function]]:
         tokens = tokenize(text, self._not_users)
@@ -247,8 +292,14 @@ class _Compilation:
         if "struct vfemu_can_poison_locals;" in text:
             flags.append("-ftrivial-auto-var-init=pattern")  # `float sum;` must not start at 0 by luck
         flags += _instrument_flags(options, is_clang)
-        if declare_calls(tokens):
+        if any(library.support != "cccl" for library in self._stand_ins.real):  # it may be missing in `libs`
+            tokens[-1].text += Refusal("a library", f"{options.source}:1").marker("library")
+        calls = declaration_of_calls(tokens)
+        tokens[0].text = calls + tokens[0].text
+        if calls or self._stand_ins.real:
             flags += _DROPPABLE
+        if self._stand_ins.real:  # nvcc's front end is more lenient, and has judged the user's own code
+            flags += ["-w", "-fpermissive"]
         if self._refusals:  # find all the others in one run
             flags.append("-ferror-limit=0" if is_clang else "-fmax-errors=0")
         flags += [f"-fdebug-prefix-map={os.getcwd()}=.", "-x", "c++-cpp-output", "-c", "-"]

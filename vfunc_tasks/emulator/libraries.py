@@ -1,4 +1,4 @@
-"""The libraries that are not emulated: their headers, and how to recognize their names."""
+"""The libraries that the emulator has no headers for: their headers, and how to recognize their names."""
 
 import re
 from typing import NamedTuple
@@ -10,6 +10,7 @@ class Library(NamedTuple):
     names: str  # of its functions, types, macros and outermost namespaces
     macro_prefix: str
     stand_in: str = ""  # what a source that does not use the library may still rely on
+    support: str = ""  # if its real headers can run: the header in `vfemu/libraries/` that lets them
 
 
 def _includes(headers: str) -> str:
@@ -33,11 +34,16 @@ LIBRARIES = (
         "CUDA_MMA",
         _HALVES + _namespaces("nvcuda::wmma::experimental nvcuda::wmma::precision"),
     ),
-    Library("cuBLAS", r"cublas\w*\.h(pp)?", r"cublas\w+|CUBLAS\w+", "CUBLAS", _NUMBERS),
+    Library("cuBLAS", r"cublas\w*\.h(pp)?", r"cublas\w+|CUBLAS\w+", "CUBLAS", _NUMBERS, "cublas"),
     Library("CUTLASS", r"cutlass/.*", r"cutlass|CUTLASS_\w+", "CUTLASS", _CUTLASS),
     Library("CuTe", r"cute/.*", r"cute|CUTE_\w+", "CUTE", _CUTLASS),
     Library(
-        "CUB", r"cub/.*", r"cub|CUB_\w+|CubDebug\w*", "CUB|CCCL", _HALVES + _STANDARD + _namespaces("cub")
+        "CUB",
+        r"cub/.*",
+        r"cub|CUB_\w+|CubDebug\w*",
+        "CUB|CCCL",
+        _HALVES + _STANDARD + _namespaces("cub"),
+        "cccl",
     ),
     Library(
         "Thrust",
@@ -45,6 +51,7 @@ LIBRARIES = (
         r"thrust|THRUST_\w+",
         "THRUST|CCCL",
         _STANDARD + _namespaces("thrust::placeholders"),
+        "cccl",
     ),
     Library(
         "libcu++",
@@ -52,9 +59,10 @@ LIBRARIES = (
         r"cuda|nvstd|NV_(IF|DISPATCH|IS|PROVIDES|ANY)_\w+",
         "LIBCUDACXX|CCCL",
         _includes("stdint.h") + _namespaces("cuda::std cuda::ptx cuda::device::experimental"),
+        "cccl",
     ),
     Library("cuDNN", r"cudnn\w*\.h", r"cudnn\w+|CUDNN_\w+", "CUDNN", _includes("stdint.h")),
-    Library("cuRAND", r"curand\w*\.h", r"curand\w*|CURAND_\w+|skipahead\w*", "CURAND"),
+    Library("cuRAND", r"curand\w*\.h", r"curand\w*|CURAND_\w+|skipahead\w*", "CURAND", "", "curand"),
     Library("cuFFT", r"cufft\w*\.h(pp)?", r"cufft\w+|CUFFT_\w+", "CUFFT", _includes("cuComplex.h")),
     Library("cuSPARSE", r"cusparse\w*\.h", r"cusparse\w+|CUSPARSE_\w+", "CUSPARSE", _NUMBERS),
     Library("cuSOLVER", r"cusolver\w*\.h(pp)?", r"cusolver\w+|CUSOLVER_\w+", "CUSOLVER", _NUMBERS),

@@ -32,15 +32,18 @@ class Refusal(NamedTuple):
     def call(self) -> str:
         return f"::{PREFIX}{str(self.error).encode(errors='replace').hex()}()"
 
+    def marker(self, name: str) -> str:
+        """An unused call. It tells the link that it has not seen all of the source, so nvcc must link too."""
+        return f"__attribute__((used)) static void vfemu_{name}() {{ {self.call}; }}"
 
-def declare_calls(tokens: list[Token]) -> bool:
-    """Declare the functions that stand for refusals, and return whether there are any."""
+
+def declaration_of_calls(tokens: list[Token]) -> str:
+    """Declares the functions that stand for refusals; empty if there are none."""
     texts = (token.text for token in tokens if PREFIX in token.text)
     names = sorted({name for text in texts for name in re.findall(PREFIX + r"[0-9a-f]+", text)})
     # Hidden, so that a link fails even if it allows undefined symbols, as a torch extension's does.
     start = 'extern "C" [[noreturn, gnu::visibility("hidden")]] void'
-    tokens[0].text = "".join(f"{start} {name}(); " for name in names) + tokens[0].text
-    return bool(names)
+    return "".join(f"{start} {name}(); " for name in names)
 
 
 def cut(tokens: list[Token], refusals: Iterable[Refusal]) -> None:
@@ -80,12 +83,8 @@ class _Cutter:
             if not declaration or self._is_always_used(declaration, index):
                 raise refusal.error
             names = declared_names(tokens, declaration) - self._removed_names
-            # The unused call tells the link that it has not seen all of the source.
-            marker = (
-                f"__attribute__((used)) static void vfemu_cut_{declaration.start}() {{ {refusal.call}; }}"
-            )
             is_hidden = self._defines_removed_member(declaration) or self._is_overload(declaration, index)
-            self._replace(*declaration, marker)
+            self._replace(*declaration, refusal.marker(f"cut_{declaration.start}"))
             if not is_hidden:
                 self._removed_names |= names
                 pending += [at for name in sorted(names) for at in self._uses(name)]

@@ -1,7 +1,7 @@
 """Headers that are written for one compile, and found in place of the real ones.
 
 A library's stand-in declares nothing of the library, so including it is harmless and using it is an error,
-which `unsupported` then recognizes.
+which `unsupported` then recognizes. For a library that can run, and is used, it includes the real header.
 """
 
 import os
@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from . import torch_extensions
 from .declarations import declarations
 from .libraries import Library, library_of
-from .tokens import NeedsGpuError, Token, regions
+from .real_headers.wrappers import LEFT_OUT, RealHeaders
+from .tokens import NeedsGpuError, Token, regions, with_macros
 
 INCLUDE = re.compile(r'^#(?:include|include_next|import) [<"]([^>"\n]*)[>"].*$', re.MULTILINE)
 _WRITTEN_INCLUDE = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<([^>\n]+)>")
@@ -33,10 +34,13 @@ def read(path: str) -> str:
 
 
 class StandIns:
-    def __init__(self, folder: str, own_headers: str, torch: tuple[str, ...] = ()) -> None:
+    def __init__(self, folder: str, own_headers: str, real: RealHeaders, torch: tuple[str, ...] = ()) -> None:
         """`folder` is made when the first header is written. `torch` are an extension's folders."""
         self.folder, self._own_headers, self._torch = folder, own_headers, torch
-        self.libraries: list[Library] = []
+        self._real_headers: RealHeaders | None = real
+        self.libraries: list[Library] = []  # those that are included, and declare nothing
+        self.real: list[Library] = []
+        self._headers: dict[str, Library] = {}
         self._written: set[str] = set()
 
     def replace_libraries(self, text: str, messages: str, sources: dict[str, str]) -> bool:
@@ -58,25 +62,62 @@ class StandIns:
             if self._torch and torch_extensions.HEADER.fullmatch(header):
                 self._write(header, torch_extensions.stand_in(header))
             elif (library := library_of(header)) and header not in self._written:
-                base = "cooperative_groups" if header.startswith("cooperative_groups/") else "cuda_runtime"
-                self._write(header, f"#include <{base}.h>\n{library.stand_in}")
-                self.libraries += [] if library in self.libraries else [library]
-        return len(self._written) > count
+                self._headers[header] = library
+                self._write_library(header, library)
+        return len(self._written) > count or self._use_real_headers(sources)
+
+    def _write_library(self, header: str, library: Library) -> None:
+        if self._real_headers and library in self.real and self._real_headers.folder_of(header):
+            self._write(header, self._real_headers.wrapper(header, library))
+            return
+        base = "cooperative_groups" if header.startswith("cooperative_groups/") else "cuda_runtime"
+        self._write(header, f"#include <{base}.h>\n{library.stand_in}")
+        self.libraries += [] if library in self.libraries else [library]
+
+    def _use_real_headers(self, sources: dict[str, str]) -> bool:
+        """Switch to the real headers of the libraries that the sources name. False if there are no more."""
+        if not (real := self._real_headers):
+            return False
+        used = [each for each in real.used(self._headers, sources.values()) if each not in self.real]
+        return self._rewrite([*self.real, *used])
+
+    def give_up_real_headers(self) -> bool:
+        """Go back to stand-ins for good. False if no real header was in use."""
+        self._real_headers = None
+        return self._rewrite([])
+
+    def _rewrite(self, real: list[Library]) -> bool:
+        if real == self.real:
+            return False
+        self.real, self.libraries = real, []
+        for header, library in self._headers.items():
+            self._write_library(header, library)
+        self._write(LEFT_OUT, "")
+        return True
+
+    def yield_to(self, folders: list[str]) -> None:
+        """As under nvcc, a user's own "mma.h" in one of these folders comes before the emulator's."""
+        ours = set(os.listdir(self._own_headers))
+        for folder in filter(os.path.isdir, reversed(folders)):
+            for header in ours.intersection(os.listdir(folder)):
+                if library_of(header) and not _is_library(f"{folder}/{header}", header):
+                    self._write(header, f'#include "{os.path.abspath(folder)}/{header}"\n')
 
     def _entered(self, text: str) -> Iterator[str]:
-        """The installed library headers that the user's files included."""
-        header, includer = "", ""
+        """The installed library headers that were included by the user's files, or by a real header."""
+        header, includer, by_user = "", "", False
         for heading, body, file, _, from_user in regions(text, (self._own_headers, self.folder)):
             if header and file != includer:
                 if (
                     '" 1' in heading
-                    and library_of(header)
+                    and (library := library_of(header))
+                    and (by_user or library not in self.real)
                     and (file.startswith(self._torch) or _is_library(file, header))
                 ):
                     yield header
                 header = ""
-            if from_user and "#i" in body and (found := INCLUDE.findall(body)):
-                header, includer = found[-1], file
+            if (from_user or self.real) and "#i" in body and (found := INCLUDE.findall(body)):
+                header, includer, by_user = found[-1], file, from_user
 
     def hide_macros(self, macros: set[str], files: set[str]) -> bool:
         """Keep these macros of the user's out of those `files` that are the emulator's. False if they are."""
@@ -87,10 +128,10 @@ class StandIns:
             name for name in macros & set(re.findall(r"\w+", code)) if not settings.fullmatch(name)
         )
         exposed = ours - self._written
-        before = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in shared)
-        after = "".join(f'#pragma pop_macro("{name}")\n' for name in shared)
         for header in exposed if shared else ():
-            self._write(header, f'{before}#include "{self._own_headers}{header}"\n{after}')
+            self._write(
+                header, with_macros(dict.fromkeys(shared), f'#include "{self._own_headers}{header}"\n')
+            )
         return bool(shared and exposed)
 
     def path(self, header: str) -> str:

@@ -1,7 +1,7 @@
 """Split preprocessed C++ into tokens that can be edited in place without moving any line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)$', re.MULTILINE)
 _TOKEN = re.compile(
@@ -63,13 +63,13 @@ def regions(text: str, own_headers: tuple[str, ...]) -> Iterator[tuple[str, str,
     yield heading, text[start:], file, line, file not in system
 
 
-def tokenize(text: str, own_headers: tuple[str, ...]) -> list[Token]:
-    """Tokenize user code. Everything else is carried along in the gaps, and the last token is empty."""
+def tokenize(text: str, own_headers: tuple[str, ...], only: Collection[str] | None = None) -> list[Token]:
+    """Tokenize user code, or `only` some files. The rest is carried in the gaps. The last token is empty."""
     tokens = []
     carried: list[str] = []
     for heading, body, file, line, from_user in regions(text, own_headers):
         carried.append(heading)
-        if not from_user:
+        if not (from_user if only is None else file in only):
             carried.append(body)
             continue
         for found in _TOKEN.finditer(body):
@@ -147,6 +147,15 @@ def one_line(tokens: list[Token]) -> str:
 def erase(tokens: list[Token]) -> None:
     for token in tokens:
         token.text = ""
+
+
+def with_macros(macros: Mapping[str, str | None], text: str) -> str:
+    """Source text during which these macros have other values. None undefines one."""
+    before = "".join(
+        f'#pragma push_macro("{name}")\n#undef {name}\n' + (f"#define {name} {value}\n" if value else "")
+        for name, value in macros.items()
+    )
+    return before + text + "".join(f'#pragma pop_macro("{name}")\n' for name in macros)
 
 
 def quote(text: str) -> str:

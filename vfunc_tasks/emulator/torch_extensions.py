@@ -2,7 +2,7 @@
 
 import re
 
-from .tokens import Token
+from .tokens import Token, with_macros
 
 HEADER = re.compile(r"(torch|ATen|c10|THC)/.*")
 _CUDA_HEADER = re.compile(r"(ATen|c10)/cuda/.*|THC/.*")
@@ -15,9 +15,8 @@ def stand_in(header: str) -> str:
     """torch's header as plain C++ sees it. Those that need torch's CUDA library have a short replacement."""
     if _CUDA_HEADER.fullmatch(header):
         return "#include <vfemu/torch_cuda.h>\n"
-    hide = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in _COMPILER_MACROS)
-    show = "".join(f'#pragma pop_macro("{name}")\n' for name in _COMPILER_MACROS)
-    return f"#include <vfemu/torch_memory.h>\n{hide}#include_next <{header}>\n{show}"
+    real = with_macros(dict.fromkeys(_COMPILER_MACROS), f"#include_next <{header}>\n")
+    return f"#include <vfemu/torch_memory.h>\n{real}"
 
 
 def exchange_devices(tokens: list[Token]) -> None:

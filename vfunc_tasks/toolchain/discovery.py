@@ -298,11 +298,31 @@ class Toolchain:
         own_wheel = "/nvidia/" in folder and top not in self.require_nvcc()["roots"]
         return ["-isystem", f"{top}/include"] if own_wheel else []
 
+    def _header_folders(self) -> list[str]:
+        tops = self.require_nvcc()["includes"] or ["/usr/include"]
+        return [path for top in tops for path in (top, f"{top}/cccl") if self._files.exists(path)]
+
+    @cached_property
+    def _blas(self) -> str | None:
+        """The BLAS that computes for emulated cuBLAS: that of numpy's wheel, conda's, or the system's."""
+        wheels = [f"{folder}/numpy.libs" for folder in sys.path if os.path.isabs(folder)]
+        pattern = re.compile(r"lib(scipy_)?openblas.*\.so(\.\d+)?|libblas\.so\.3")
+        for folder in [*wheels, f"{sys.prefix}/lib", *self.host["library_folders"]]:
+            if name := max(filter(pattern.fullmatch, self._files.listing(folder)), default=None):
+                return f"{folder}/{name}"
+        return None
+
     def expand(self, placeholder: str, library_folders: tuple[str, ...] = ()) -> str | list[str]:
         """The value of a step's placeholder on this machine."""
         kind, _, name = placeholder.partition(":")
         if kind == "headers":
             return self._header_options(self.library(name, library_folders) or "")
+        if kind == "real_headers":  # for the emulator: of one library, or else of the toolkit
+            if name:
+                return self._header_options(self.library(name) or "") if self.cuda else []
+            return [f"-isystem{folder}" for folder in self._header_folders()] if self.cuda else []
+        if kind == "blas":
+            return [f"--blas={self._blas}"] if self._blas else []
         if kind == "lib":
             folder, file = os.path.split(self.library(name, library_folders) or "")
             if not file or folder in self.host["library_folders"] or folder.endswith("/stubs"):
@@ -315,8 +335,7 @@ class Toolchain:
             script = f"{PACKAGE}/toolchain/nvrtc_command.py"
             return [sys.executable, "-I", "-S", script, self.require_nvrtc()["library"]]
         if kind == "cuda_headers":  # nvcc knows where they are, and NVRTC does not
-            tops = self.require_nvcc()["includes"] or ["/usr/include"]
-            return [f"-I{path}" for top in tops for path in (top, f"{top}/cccl") if self._files.exists(path)]
+            return [f"-I{folder}" for folder in self._header_folders()]
         if kind == "tool":
             if found := which(self._files, self._files.absolute(name) if "/" in name else name):
                 return found

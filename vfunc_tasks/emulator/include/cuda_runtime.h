@@ -12,9 +12,12 @@
 #define __CUDACC_VER_BUILD__ 0
 #define __CUDA_RUNTIME_H__
 #define __DRIVER_TYPES_H__
+#define __LIBRARY_TYPES_H__
 #define CUDART_VERSION 13000
 #define CUDARTAPI
 #define CUDART_CB
+#define __NV_SILENCE_DEPRECATION_BEGIN
+#define __NV_SILENCE_DEPRECATION_END
 #define VFUNC_EMULATED 1
 
 // These expand to themselves, so that the translator sees them and #ifdef finds them.

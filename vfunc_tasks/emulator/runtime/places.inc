@@ -67,9 +67,11 @@ struct Place {
   std::string file;  // empty if unknown
   int line = 0;
 
+  bool is_librarys() const { return file.rfind("/./", 0) == 0; }  // see `mark_system_files`
   bool is_users() const {
     auto in = [&](const char* folder) { return file.find(folder) != file.npos; };
-    return line && !in("emulator/include/") && !in("/usr/include/") && !in("/include/c++/");
+    return line && !is_librarys() && !in("emulator/include/") && !in("/usr/include/") &&
+           !in("/include/c++/");
   }
 };
 

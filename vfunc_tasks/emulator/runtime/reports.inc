@@ -69,6 +69,7 @@ struct Finding {
   // The second access of a race. Its place goes between `message` and `about_other`.
   uintptr_t other_code = 0;
   std::string about_other = {};
+  std::vector<uintptr_t> calls = {};  // the thread's stack, for when the place is inside a library
 };
 
 std::string spell(uint3 v, const char* comma) { return format("%u%s%u%s%u", v.x, comma, v.y, comma, v.z); }
@@ -77,7 +78,10 @@ std::string spell(const Place& place) {
 }
 
 Place place_of_finding(const Finding& f) {
-  return f.code ? place_of({f.code}) : Place{f.site.file, f.site.line};
+  Place place = f.code ? place_of({f.code}) : Place{f.site.file, f.site.line};
+  if (f.code ? place.line : !place.is_librarys()) return place;
+  place = place_of(f.calls);
+  return place.line ? place : place_of(own_frames());  // it is a library's kernel: the call that launched it
 }
 std::string whole_message(const Finding& f, const std::string& other_place) {
   return f.message + (other_place.empty() ? "" : " at " + other_place) + f.about_other;

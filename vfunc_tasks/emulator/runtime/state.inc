@@ -202,10 +202,12 @@ void add_finding(const Finding& finding) {
     if (strcmp(known.kind, finding.kind)) continue;
     ++alike;
     if (known.code != finding.code || known.site.line != finding.site.line) continue;
-    if (finding.rank < known.rank) known = finding;
+    if (finding.rank < known.rank) known.calls = std::exchange(known, finding).calls;
     return;
   }
-  if (alike < 2 * MAX_FINDINGS) launch.findings.push_back(finding);
+  if (alike >= 2 * MAX_FINDINGS) return;
+  launch.findings.push_back(finding);
+  launch.findings.back().calls = own_frames();
 }
 
 void add_finding(const Fiber& fiber, const char* kind, cudaError_t error, std::string message, uintptr_t code,

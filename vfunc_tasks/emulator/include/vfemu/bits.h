@@ -63,6 +63,15 @@ inline unsigned __urhadd(unsigned a, unsigned b) { return (vfemu::u64(a) + b + 1
 inline unsigned __sad(int a, int b, unsigned c) { return c + (a > b ? a - b : b - a); }
 inline unsigned __usad(unsigned a, unsigned b, unsigned c) { return c + (a > b ? a - b : b - a); }
 
+#define VFEMU_ON_HALVES(name, T, comparison)                                   \
+  inline unsigned name(unsigned a, unsigned b) {                               \
+    return ((T)a comparison (T)b ? a : b) % 0x10000 +                          \
+           ((T)(a >> 16) comparison (T)(b >> 16) ? a : b) / 0x10000 * 0x10000; \
+  }
+VFEMU_ON_HALVES(__vmins2, short, <) VFEMU_ON_HALVES(__vminu2, unsigned short, <)
+VFEMU_ON_HALVES(__vmaxs2, short, >) VFEMU_ON_HALVES(__vmaxu2, unsigned short, >)
+#undef VFEMU_ON_HALVES
+
 inline int __dp4a(char4 a, char4 b, int c) { return c + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
 inline unsigned __dp4a(uchar4 a, uchar4 b, unsigned c) {
   return c + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;

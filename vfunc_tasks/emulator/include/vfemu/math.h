@@ -59,6 +59,20 @@ inline float __fdividef(float x, float y) { return x / y; }
 inline float fdividef(float x, float y) { return x / y; }
 inline float __saturatef(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 
+namespace vfemu {
+// Newton's method finds where erf is `value`, for a `rest` of 1 - |value| that keeps its digits in the tail.
+inline double inverse_erf(double value, double rest) {
+  if (!(rest > 0)) return rest == 0 ? value * HUGE_VAL : NAN;
+  bool is_tail = rest < 0.5;
+  double x = is_tail ? sqrt(-log(rest)) : 0;
+  for (int step = 0; step < 8; ++step) {
+    double slope = M_2_SQRTPI * exp(-x * x), tail = erfc(x);
+    x += is_tail ? log(tail / rest) * tail / slope : (fabs(value) - erf(x)) / slope;
+  }
+  return copysign(x, value);
+}
+}  // namespace vfemu
+
 #define VFEMU_UNARY(name, result)                              \
   inline double name(double x) { return result; }              \
   inline float name##f(float x) { return name(double(x)); }    \
@@ -68,6 +82,9 @@ VFEMU_UNARY(rcbrt, 1 / cbrt(x))
 VFEMU_UNARY(sinpi, x == rint(x) ? 0 * x : sin(M_PI * remainder(x, 2)))
 VFEMU_UNARY(cospi, sinpi(0.5 - fabs(remainder(x, 2))))
 VFEMU_UNARY(normcdf, erfc(-x * M_SQRT1_2) / 2)
+VFEMU_UNARY(erfinv, vfemu::inverse_erf(x, 1 - fabs(x)))
+VFEMU_UNARY(erfcinv, vfemu::inverse_erf(1 - x, x < 1 ? x : 2 - x))
+VFEMU_UNARY(normcdfinv, -M_SQRT2 * erfcinv(2 * x))
 #undef VFEMU_UNARY
 inline void sincospi(double x, double* s, double* c) { *s = sinpi(x), *c = cospi(x); }
 inline void sincospif(float x, float* s, float* c) { *s = sinpif(x), *c = cospif(x); }

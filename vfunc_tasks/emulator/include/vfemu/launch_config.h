@@ -1,0 +1,41 @@
+// A kernel's attributes, and launches that a struct configures. Members that are not emulated are left out.
+#pragma once
+#include "api_templates.h"
+#include "enums.h"
+
+struct cudaFuncAttributes {
+  int maxThreadsPerBlock, ptxVersion, binaryVersion;
+};
+
+template <class T> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, T* kernel) {
+  if (!attributes) return cudaErrorInvalidValue;
+  *attributes = {1024, __CUDA_ARCH_LIST__ / 10, __CUDA_ARCH_LIST__ / 10};
+  return kernel ? cudaSuccess : cudaErrorInvalidDeviceFunction;
+}
+
+union cudaLaunchAttributeValue {
+  int cooperative, priority, programmaticStreamSerializationAllowed;
+};
+struct cudaLaunchAttribute {
+  cudaLaunchAttributeID id;
+  cudaLaunchAttributeValue val;
+};
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
+};
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments&&... arguments) {
+  vfemu::Configuration configuration(config->gridDim, config->blockDim, config->dynamicSmemBytes,
+                                     config->stream);
+  for (unsigned i = 0; i < config->numAttrs; ++i)
+    if (config->attrs[i].id == cudaLaunchAttributeCooperative)
+      configuration.cooperative = config->attrs[i].val.cooperative;
+  kernel(static_cast<Arguments&&>(arguments)...);
+  return configuration.result;
+}

@@ -1,0 +1,76 @@
+"""The header that is found in place of a library's, and includes the real one with the macros it needs."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..libraries import LIBRARIES, Library
+from ..tokens import quote, with_macros
+
+# The libraries' code for later archs uses bulk copies and clusters, and computes the same results.
+NEWEST_ARCH = 800
+_LATER_TARGETS = [
+    f"_NV_TARGET_BOOL___NV_{question}_SM_{arch}"
+    for question in ("PROVIDES", "IS_EXACTLY")
+    for arch in (86, 87, 88, 89, 90, 100, 101, 103, 110, 120, 121)
+] + [f"_NV_TARGET_BOOL___NV_HAS_FEATURE_SM_{arch}a" for arch in (90, 100, 101, 103, 110, 120, 121)]
+_LATER_FEATURES = [
+    *("__CUDA_ARCH_SPECIFIC__", "__CUDA_ARCH_FAMILY_SPECIFIC__"),
+    *(f"__CUDA_ARCH_FEAT_SM{arch}_ALL" for arch in (90, 100, 101, 103, 110, 120, 121)),
+]
+LEFT_OUT = "cub/iterator/tex_obj_input_iterator.cuh"  # cub.cuh includes it, and it needs textures
+_NOT_CODE = re.compile(r'//.*|/\*(?s:.*?)\*/|^[ \t]*#[ \t]*include.*|"(?:[^"\\\n]|\\.)*"', re.MULTILINE)
+
+
+class RealHeaders(NamedTuple):
+    folders: tuple[str, ...]  # where nvcc looks for headers
+    blas: str  # the library that computes for cuBLAS; empty if there is none
+    arch: int
+    host_only: bool
+
+    def used(self, included: dict[str, Library], sources: Iterable[str]) -> list[Library]:
+        """The libraries to run. Their headers take seconds to compile, so one that is not named is not."""
+        runnable = {each for header, each in included.items() if each.support and self.folder_of(header)}
+        code = "\n".join(_NOT_CODE.sub(" ", source) for source in sources) if runnable else ""
+        kinds = {each.support for each in runnable if re.search(rf"\b({each.names})\b", code)}
+        kinds |= {"cccl"} if "curand" in kinds else set()  # its headers include <nv/target>
+        kinds -= set() if self.blas else {"cublas"}
+        return [library for library in LIBRARIES if library.support in kinds]
+
+    def folder_of(self, header: str) -> str | None:
+        return next((folder for folder in self.folders if os.path.isfile(f"{folder}/{header}")), None)
+
+    def wrapper(self, header: str, library: Library) -> str:
+        text = f"#include_next <{header}>\n"
+        if library.support != "cublas" and not self.host_only:
+            text = "#include <vfemu/libraries/cccl.h>\n" + with_macros(self._macros(), text)
+        if library.support != "cccl":
+            # These come first, or the real header would find NVIDIA's of the same names beside it.
+            text = f"#include <cuda_runtime.h>\n#include <vfemu/enums.h>\n{library.stand_in}{text}"
+            text += self._definitions(header, library.support)
+        # A file that a system header includes is not the user's, wherever it is.
+        return f"#pragma GCC system_header\n{text}"
+
+    def _definitions(self, header: str, support: str) -> str:
+        """Includes the functions that the library's binary has on a GPU, if the header has declared them."""
+        if support == "cublas":
+            guard, binary = "CUBLAS_API_H_", self.blas
+        else:
+            beside = (f"{self.folder_of(header)}/../{each}" for each in ("lib64", "lib", "lib/*-linux-gnu"))
+            found = (path for folder in beside for path in sorted(glob.glob(f"{folder}/libcurand.so.*")))
+            guard, binary = "CURAND_H_", next(found, "")
+        include = f"#include <vfemu/libraries/{support}.h>\n"
+        text = with_macros({f"VFEMU_{support.upper()}_BINARY": quote(os.path.abspath(binary))}, include)
+        return f"#ifdef {guard}\n{text}#endif\n" if binary else ""
+
+    def _macros(self) -> dict[str, str | None]:
+        arch = str(min(self.arch, NEWEST_ARCH))
+        return {
+            "__CUDA_ARCH__": arch,
+            "__CUDA_ARCH_LIST__": arch,
+            "cudaFuncGetAttributes": f"vfemu_attributes_for_arch<{arch}>",
+            **dict.fromkeys(_LATER_TARGETS, "0"),
+            **dict.fromkeys(_LATER_FEATURES),
+        }
