@@ -89,3 +89,10 @@ def pointed_to(image: bytes, variable: str) -> str | None:
                 if (section.info, offset) in places and symbols[info >> 32].is_kernel:
                     return str(symbols[info >> 32].name)
     return None
+
+
+def functions(image: bytes) -> list[str]:
+    """The names of the code that an object defines, and of all that it needs from elsewhere."""
+    found = sections(image)
+    code = {0, *(index for index, section in enumerate(found) if section.name.startswith(".text"))}
+    return [symbol.name for symbol in _symbols(found) if symbol.place[0] in code]
