@@ -320,7 +320,8 @@ class Toolchain:
         if kind == "real_headers":  # for the emulator: of one library, or else of the toolkit
             if name:
                 return self._header_options(self.library(name) or "") if self.cuda else []
-            return [f"-isystem{folder}" for folder in self._header_folders()] if self.cuda else []
+            folders = self._header_folders() if self.cuda else []
+            return [word for folder in folders for word in ("-isystem", folder)]
         if kind == "blas":
             return [f"--blas={self._blas}"] if self._blas else []
         if kind == "lib":
