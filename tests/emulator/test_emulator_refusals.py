@@ -10,13 +10,12 @@ from vfunc_tasks.toolchain import emulated_link
 
 pytestmark = pytest.mark.slow
 
-PTX = 'asm volatile("membar.gl;");'
+PTX = 'asm volatile("wgmma.fence.sync.aligned;");'
 CUBLAS, THRUST = "#include <cublas_v2.h>\n", "#include <thrust/sort.h>\n#include <thrust/device_vector.h>\n"
 GROUPS = "#include <cooperative_groups.h>\nnamespace cg = cooperative_groups;\n"
-WMMA = "#include <mma.h>\nusing namespace nvcuda;\n"
 # Declarations, the statement that uses them, and what the refusal names. It is on the declarations' last line.
 UNEMULATED = [
-    (f"__global__ void k() {{ {PTX} }}", "k<<<1, 1>>>();", "inline PTX"),
+    (f"__global__ void k() {{ {PTX} }}", "k<<<1, 1>>>();", "inline PTX `wgmma.fence.sync.aligned`"),
     (CUBLAS + "void f() { cublasCreate(0); }", "f();", "cublasCreate from cuBLAS"),
     (CUBLAS + "static cublasHandle_t handle;", "(void)handle;", "cublasHandle_t from cuBLAS"),
     (
@@ -36,14 +35,10 @@ UNEMULATED = [
         "thrust::device_vector from Thrust",
     ),
     (
-        WMMA + "__global__ void k() { wmma::fragment<wmma::accumulator, 16, 16, 16, half> c; }",
-        "k<<<1, 32>>>();",
-        "wmma::fragment from tensor cores",
-    ),
-    (
-        WMMA + "template <bool B> void f() { if constexpr (B) { wmma::fill(); } } auto g = f<false>;",
+        "#include <cute/tensor.hpp>\n"
+        "template <bool B> void f() { if constexpr (B) { cute::fill(); } } auto g = f<false>;",
         "f<true>();",
-        "wmma::fill from tensor cores",
+        "cute::fill from CuTe",
     ),
     (
         "#include <cute/tensor.hpp>\nusing namespace cute;\nvoid f() { make_shape(1, 2); }",
@@ -123,8 +118,8 @@ def test_only_a_use_is_refused(emulator: Any, tmp_path: Path, declarations: str,
             "CUBLAS_API_H_ from cuBLAS (a.cu:3)",
         ),
         (
-            "#if __has_include(<mma.h>)\n#include <mma.h>\nint n = nvcuda::f();\n#endif",
-            "nvcuda::f from tensor cores (a.cu:3)",
+            "#if __has_include(<cute/tensor.hpp>)\n#include <cute/tensor.hpp>\nint n = cute::f();\n#endif",
+            "cute::f from CuTe (a.cu:3)",
         ),
     ],
 )

@@ -27,13 +27,6 @@ _STANDARD = _includes("algorithm cstdint functional iostream iterator memory std
 _CUTLASS = _HALVES + _STANDARD + _namespaces("cutlass cute")
 
 LIBRARIES = (
-    Library(
-        "tensor cores",
-        r"(crt/)?mma\.h",
-        r"nvcuda|wmma",
-        "CUDA_MMA",
-        _HALVES + _namespaces("nvcuda::wmma::experimental nvcuda::wmma::precision"),
-    ),
     Library("cuBLAS", r"cublas\w*\.h(pp)?", r"cublas\w+|CUBLAS\w+", "CUBLAS", _NUMBERS, "cublas"),
     Library("CUTLASS", r"cutlass/.*", r"cutlass|CUTLASS_\w+", "CUTLASS", _CUTLASS),
     Library("CuTe", r"cute/.*", r"cute|CUTE_\w+", "CUTE", _CUTLASS),
@@ -86,11 +79,11 @@ LIBRARIES = (
         _HALVES,
     ),
     Library(
-        "asynchronous copies and barriers",
-        r"cuda_(awbarrier|pipeline)\w*\.h|cooperative_groups/memcpy_async\.h",
-        r"__(pipeline|mbarrier)_\w+|nvcuda|memcpy_async|wait_prior",
-        "CUDA_(PIPELINE|AWBARRIER)",
-        _includes("stdint.h") + _namespaces("nvcuda::experimental"),
+        "cuda_awbarrier.h",
+        r"cuda_awbarrier\.h",
+        r"nvcuda|awbarrier",
+        "CUDA_AWBARRIER",
+        _includes("cuda_awbarrier_primitives.h") + _namespaces("nvcuda::experimental"),
     ),
     # nvcc gives these to every source, so only their names that the emulator lacks are refused.
     Library(

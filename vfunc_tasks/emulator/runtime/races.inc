@@ -20,18 +20,20 @@ bool is_first_report(Worker& w, uintptr_t code, uintptr_t other_code) {
 
 __attribute__((cold, noinline)) void report_race(Worker& w, uintptr_t address, Access ours, Access theirs) {
   if (!is_first_report(w, ours.code(), theirs.code())) return;
-  static const char* const nouns[] = {"read", "write", "write", "atomic or volatile access"};
+  static const char* const nouns[] = {"read", "write", "write", "atomic or volatile access",
+                                      "asynchronous copy"};
   uint64_t block = theirs.thread / w.fibers.size();
   Finding finding = finding_in(*w.current, "race", cudaErrorLaunchFailure,
                                format("this %s %s races with the %s", nouns[ours.kind],
                                       describe(address, w).c_str(), nouns[theirs.kind]), ours.code());
   finding.tool = "racecheck";
   finding.other_code = theirs.code();
-  finding.about_other = format(
-      " by block (%s), thread (%s); use an atomic, or %s between them",
-      spell(position_in(gridDim, block), ", ").c_str(),
-      spell(position_in(blockDim, theirs.thread % w.fibers.size()), ", ").c_str(),
-      block == w.block ? "a barrier" : "a new launch");
+  const char* advice = theirs.kind == Access::copying ? "that thread has not waited for the copy yet"
+                       : block == w.block             ? "use an atomic, or a barrier between them"
+                                                      : "use an atomic, or a new launch between them";
+  finding.about_other =
+      format(" by block (%s), thread (%s); %s", spell(position_in(gridDim, block), ", ").c_str(),
+             spell(position_in(blockDim, theirs.thread % w.fibers.size()), ", ").c_str(), advice);
   add_finding(finding);
 }
 
@@ -110,6 +112,7 @@ inline void note_access(Worker& w, Use use, uintptr_t address, size_t size, uint
     Cell& cell = page.at(at);
     step = 1 << page.shift;
     unwritten &= cell.write.time < since;
+    if (cell.write.kind == Access::copying && cell.write.time >= since) report_race(w, at, ours, cell.write);
     if (use == Use::write) note_write(w, cell, at, step, ours, since);
     else note_other(w, cell, at, ours, since);
     if (stores(use) && cell.write.time < since) cell.write = ours;

@@ -102,7 +102,6 @@ VFEMU_OFTEN_RUN
 #include "sanitizer.inc"
 #endif
 #include "hooks.inc"
-#include "ptx.inc"
 #include "threads/workers.inc"
 VFEMU_RARELY_RUN
 #include "launch.inc"
@@ -112,4 +111,5 @@ VFEMU_RARELY_RUN
 #include "api/streams.inc"
 #include "api/pools.inc"
 VFEMU_OFTEN_RUN
+#include "ptx.inc"
 #pragma GCC visibility pop

@@ -5,12 +5,13 @@ namespace {
 using Time = uint32_t;
 
 struct Access {
-  // `repeat` is a write that left the value as it was; `strong` is atomic or volatile.
-  enum Kind : unsigned { read, write, repeat, strong };
+  // `repeat` is a write that left the value as it was; `strong` is atomic or volatile; `copying` is an
+  // asynchronous copy that has not been waited for.
+  enum Kind : unsigned { read, write, repeat, strong, copying };
   Time time;        // 0 if there was none
   uint32_t thread;  // its rank in the grid
-  int offset : 30;  // of the instruction, from `origin`
-  Kind kind : 2;
+  int offset : 29;  // of the instruction, from `origin`
+  Kind kind : 3;
 
   static uintptr_t origin() { return reinterpret_cast<uintptr_t>(&origin); }
   uintptr_t code() const { return origin() + offset; }

@@ -1,4 +1,4 @@
-// Exact conversions between double and a 16-bit format with this many exponent bits.
+// Exact conversions between double and the floating-point formats that are narrower than float.
 #pragma once
 #include <math.h>
 
@@ -7,45 +7,51 @@
 
 namespace vfemu {
 
-enum class Round { rn, rz, ru, rd };
+enum class Round { rn, rz, ru, rd, rna };  // `rna` rounds a tie away from zero
 
+inline double whole_number(double x, Round mode) {
+  return mode == Round::rn ? rint(x) : mode == Round::rz ? trunc(x) : mode == Round::ru ? ceil(x) : floor(x);
+}
 template <class Integer> Integer to_integer(double x, Round mode) {
-  if (mode == Round::rn) return saturate<Integer>(rint(x));
-  if (mode == Round::rz) return saturate<Integer>(trunc(x));
-  return saturate<Integer>(mode == Round::ru ? ceil(x) : floor(x));
+  return saturate<Integer>(whole_number(x, mode));
 }
 inline float clamp_to_unit(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 
-template <int ExponentBits> struct Format16 {
-  static constexpr int fraction_bits = 15 - ExponentBits;
+// Without an infinity, as in fp8's e4m3, the highest exponent has numbers too, and overflow gives NaN.
+template <int ExponentBits, int Bits = 16, bool HasInfinity = true> struct NarrowFormat {
+  using Word = std::conditional_t<(Bits > 16), unsigned, unsigned short>;
+  static constexpr int fraction_bits = Bits - 1 - ExponentBits;
   static constexpr int bias = (1 << (ExponentBits - 1)) - 1;
-  static constexpr unsigned infinite = ((1 << ExponentBits) - 1) << fraction_bits;
+  static constexpr unsigned sign_bit = 1u << (Bits - 1), not_a_number = sign_bit - 1;
+  static constexpr unsigned infinite =
+      HasInfinity ? ((1 << ExponentBits) - 1) << fraction_bits : not_a_number;
 
-  static unsigned short encode(double x, Round mode = Round::rn) {
-    if (x != x) return 0x7fff;
+  static Word encode(double x, Round mode = Round::rn) {
+    if (x != x) return not_a_number;
     u64 bits = bit_cast<u64>(x);
-    unsigned sign = bits >> 48 & 0x8000;
+    unsigned sign = bits >> (64 - Bits) & sign_bit;
     int exponent = int(bits >> 52 & 0x7ff) - 1023 + bias;
     if (x == 0 || __builtin_isinf(x)) return sign | (x == 0 ? 0 : infinite);
-    bool away = mode == (sign ? Round::rd : Round::ru);
+    bool away = mode == (sign ? Round::rd : Round::ru), nearest = mode == Round::rn || mode == Round::rna;
     int shift = 52 - fraction_bits + (exponent < 1 ? 1 - exponent : 0);
     if (shift > 63) shift = 63;
     u64 significand = (bits & ((1ull << 52) - 1)) | 1ull << 52, half = 1ull << (shift - 1);
     u64 rest = significand & (2 * half - 1);
     // The leading one adds itself to the exponent, and so does a carry from rounding.
     u64 result = (significand >> shift) + (u64(exponent < 1 ? 0 : exponent - 1) << fraction_bits);
-    result += mode == Round::rn ? rest + (result & 1) > half : away && rest;
-    if (result >= infinite) result = mode == Round::rn || away ? infinite : infinite - 1;
+    result += nearest ? rest + (mode == Round::rna || result & 1) > half : away && rest;
+    if (result >= infinite) result = nearest || away ? infinite : infinite - 1;
     return sign | result;
   }
 
-  static float decode(unsigned short bits) {
-    if (ExponentBits == 8) return bit_cast<float>(unsigned(bits) << 16);
-    unsigned sign = unsigned(bits & 0x8000) << 16, magnitude = bits & 0x7fff;
+  static float decode(Word bits) {
+    if (ExponentBits == 8) return bit_cast<float>(unsigned(bits) << (32 - Bits));
+    unsigned sign = unsigned(bits & sign_bit) << (32 - Bits), magnitude = bits & not_a_number;
     unsigned widened = sign | magnitude << (23 - fraction_bits);
     if (magnitude >= infinite) return bit_cast<float>(widened | 0x7f800000);
     return bit_cast<float>(widened) * bit_cast<float>((254 - bias) << 23);
   }
 };
+template <int ExponentBits> using Format16 = NarrowFormat<ExponentBits>;
 
 }  // namespace vfemu

@@ -11,6 +11,7 @@ Memory memory_of(const volatile void* pointer);
 char* shared_window();
 // For an access: a value that is no shared address stops the kernel.
 char* from_shared(u64 address);
+char* require_shared(char* pointer);
 
 }  // namespace vfemu::ptx
 #pragma GCC visibility pop

@@ -1,0 +1,3 @@
+// Sums in half precision, which is too coarse for the tolerance.
+#define SUM half
+#include "gemm_wmma.cu"
