@@ -1,6 +1,6 @@
-"""Chooses how the `vfunc` command is installed.
+"""Packs examples/course for `vfunc init --course`, and chooses how the `vfunc` command is installed.
 
-Usually it is the plain script bin/vfunc, because the launcher that older pips generate for an entry point
+Usually that is the plain script bin/vfunc, because the launcher that older pips generate for an entry point
 imports `re`, which doubles the time of a build with nothing to do. But pip copies Python's path unquoted into
 a script's `#!` line, which cannot run a long path or one with a space. Such a Python gets an entry point.
 
@@ -9,6 +9,7 @@ pip builds with the Python that it installs for. Either kind of wheel is valid f
 
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -27,7 +28,13 @@ class EntryPoint(MetadataHookInterface):
         metadata["scripts"] = {} if _fits_a_shebang() else {"vfunc": "vfunc_tasks.cli:main"}
 
 
-class PlainScript(BuildHookInterface):
+class ExtraFiles(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if _fits_a_shebang():
             build_data["shared_scripts"]["bin/vfunc"] = "vfunc"
+        if version != "editable":
+            example = Path(self.root, "examples/course")
+            for name in (path.relative_to(example) for path in example.rglob("*") if path.is_file()):
+                if {"build", "__pycache__", ".venv"}.isdisjoint(name.parts):
+                    packed = f"vfunc_tasks/importers/init/course_files/{name}"
+                    build_data["force_include"][str(example / name)] = packed
