@@ -46,15 +46,11 @@ def solve(*arguments):
 """.replace('PATH + "/../../.."', 'PATH.rsplit("/", 3)[0]'),
     "GPU MODE": "import reference\ndef custom_kernel(data): return spoiled(reference.ref_kernel(data))",
     "KernelBench": "class ModelNew(Model):\n    def forward(self, *x): return spoiled(super().forward(*x))",
-    "SOL-ExecBench": """
-import json
-exec(json.load(open(PATH))["reference"].replace("def run(", "def right("))
-def run(*inputs): return spoiled(right(*inputs))
-""",
+    "SOL-ExecBench": "\nright = run\ndef run(*inputs): return spoiled(right(*inputs))",
 }
 SITES = {"challenge.py": "LeetGPU", "task.yml": "GPU MODE", "definition.json": "SOL-ExecBench"}
 SHRUNK, BATCH = 16, 5
-NO_ROOM = re.compile("out of memory|no room|OutOfMemory|MemoryAllocation|ALLOC_FAILED")
+NO_ROOM = re.compile("out of memory|no room|does not fit|OutOfMemory|MemoryAllocation|ALLOC_FAILED")
 
 
 class Problem(NamedTuple):
@@ -98,6 +94,8 @@ def tried(problems: list[Problem], folder: Path, on_gpu: bool) -> list[tuple[str
     for index, (site, path) in enumerate(problems):
         for name in ("right", "broken"):
             start = f"PATH, BROKEN = {str(path)!r}, {name == 'broken'}\n"
+            if site == "SOL-ExecBench":
+                start = f"{json.loads(path.read_text())['reference']}\n{start}"
             files[f"{index}/{name}.py"] = start + SPOIL + SOLUTIONS[site]
         targets[f"p{index}"] = {"problem": str(path), "kernels": f"{index}/*.py"}
         if site == "KernelBench" and not on_gpu:

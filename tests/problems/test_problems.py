@@ -233,6 +233,18 @@ def test_sol_execbench(lab, on):
     assert "11 of 1,000 elements" in found["many_off"] and "not finite" in found["nan"]
 
 
+@pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+@pytest.mark.slow
+def test_a_reference_in_a_definition_may_be_a_triton_kernel(lab, on):
+    reference = (
+        "import triton, triton.language as tl\n@triton.jit\ndef add(y, eps):\n"
+        "    tl.store(y + tl.program_id(0), tl.load(y + tl.program_id(0)) + eps)\n"
+        "def run(x, w, eps):\n    add[(1000,)](y := x.clone(), eps)\n    return y\n"
+    )
+    write(lab, SOL | {"p/definition.json": json.dumps(DEFINITION | {"reference": reference})})
+    assert verdicts(lab, on, "p", {"plain.py": "def run(x, w, eps): return x + eps"}) == {"plain": "passed"}
+
+
 def test_a_target_lists_its_problem_s_cases_and_runs_none_of_its_code(project):
     write(project, LEETGPU | GPU_MODE | SOL | {"k.py": "", "m.py": MODEL + "open('ran', 'w')"})
     project.edit("site/easy/1_sum/challenge.py", "import ctypes", "raise SystemExit\nimport ctypes")

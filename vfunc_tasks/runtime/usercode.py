@@ -6,6 +6,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import inspect
+import linecache
 import os
 import sys
 import traceback
@@ -163,6 +164,8 @@ class UserCode:
         path, name = self.path_of(file), f"{module_name_of(file)}_executed"
         module = sys.modules[name] = ModuleType(name)
         module.__file__, module.__loader__ = path, (loader := _FromSource(name, path))
+        if text is not None:  # Triton reads a kernel's source from there
+            linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
         with self.running(file):
             parsed = ast.parse(loader.get_data(path) if text is None else text, path)
             if edit:

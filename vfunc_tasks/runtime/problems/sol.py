@@ -61,7 +61,9 @@ class Problem(Adapter):
         places = (
             folder / given["path"] for folder in Path(self._user.path_of(self._spec["files"][0])).parents
         )
-        return load_file(next(filter(os.path.isfile, places), given["path"]))[given["tensor_key"]]
+        if not (found := next(filter(os.path.isfile, places), None)):
+            raise FileNotFoundError(f"{given['path']} is not in the problem's folder or in any above it")
+        return load_file(found)[given["tensor_key"]]
 
     def _inputs(self, draw: int) -> Any:
         given, arguments = self._workload["inputs"], {}
