@@ -130,6 +130,13 @@ def test_a_variant_far_behind_its_sweep_s_best_takes_few_turns():
     assert min(turns[name] for name in ("k[1]", "k[2]", "k[5]", "other[1]", "base")) == 40
 
 
+@pytest.mark.parametrize(("count", "turns"), [(8, 40), (9, 8)])
+def test_so_does_a_kernel_far_behind_in_a_crowd(count, turns):
+    kernels = [kernel_of(f"k{n}", 100 + 50 * n, drift=0) for n in range(count)]
+    found = race(kernels, None)
+    assert (found["k0"]["turns"], found["k1"]["turns"]) == (40, turns)
+
+
 def test_a_settled_kernel_leaves_unless_a_close_rival_stays():
     far, close = kernel_of("far", 300, samples=6), kernel_of("close", 202, samples=6)
     found = race([far, close, kernel_of("noisy", 200)], kernel_of("base", 100, samples=6))

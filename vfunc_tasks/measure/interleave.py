@@ -18,6 +18,7 @@ from .sampling import (
 )
 
 MAX_BATCH_SIZE = 24
+_CROWD = 8  # more kernels than this are a search for the fastest, as a sweep is
 
 
 class TimedKernel(Protocol):
@@ -55,7 +56,7 @@ def run(
     for start in range(0, max(1, len(others)), size):
         if start:
             unload()
-        batch = Batch(load, fastest)
+        batch = Batch(load, fastest, is_crowd=len(others) > _CROWD)
         for candidate in others[start : start + size]:
             if failure := batch.add(candidate):
                 yield candidate.name, failure
@@ -110,9 +111,14 @@ def _failed_while_timed(failure: KernelFailure) -> Measurement:
 class Batch:
     """The kernels that are timed together."""
 
-    def __init__(self, load: Callable[[Candidate], TimedKernel], fastest: dict[str, float]) -> None:
-        """`fastest` has each sweep's best time in earlier batches, and gets those of this one."""
-        self._load, self._fastest = load, fastest
+    def __init__(
+        self, load: Callable[[Candidate], TimedKernel], fastest: dict[str, float], is_crowd: bool
+    ) -> None:
+        """`fastest` has each sweep's best time in earlier batches, and gets those of this one.
+
+        In a crowd, the kernels that belong to no sweep count as one.
+        """
+        self._load, self._fastest, self._is_crowd = load, fastest, is_crowd
         self._sweeps: dict[str, str] = {}  # by variant: its sweep, unless it has a previous version to match
         self.kernels: dict[str, TimedKernel] = {}  # those that have not failed
         self._measurements: dict[str, Measurement] = {}
@@ -126,8 +132,8 @@ class Batch:
         if candidate.previous:
             self._previous[candidate.name] = candidate.previous.name
             self._check(candidate.previous)
-        elif candidate.swept:
-            self._sweeps[candidate.name] = candidate.name.partition("[")[0]
+        elif candidate.swept or self._is_crowd:
+            self._sweeps[candidate.name] = candidate.name.partition("[")[0] if candidate.swept else ""
         return None
 
     def _check(self, candidate: Candidate) -> bool:

@@ -81,13 +81,12 @@ def is_roughly_known(times: Samples) -> bool:
 
 
 def is_far_behind(times: Samples, best_us: float) -> bool:
-    """Whether a variant has surely lost, and its median is as certain as its place in memory lets it be."""
+    """Whether a kernel has surely lost, and its median is as certain as its place in memory lets it be."""
     samples = times.gpu_us
     if len(samples) < ENOUGH_SLOW_SAMPLES or len(times.call_us or samples) < FEWEST_SAMPLES:
         return False
-    return hopeless_us(times, best_us) is not None and median_margin(samples) <= PLACEMENT_SHARE * median(
-        samples
-    )
+    certain_us = max(PLACEMENT_SHARE * median(samples), PLACEMENT_US)
+    return hopeless_us(times, best_us) is not None and median_margin(samples) <= certain_us
 
 
 def may_be_close(one_us: float | None, other_us: float | None) -> bool:
