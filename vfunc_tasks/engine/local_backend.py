@@ -255,6 +255,10 @@ class LocalBackend:
             from .run.counters import add_source_and_occupancy
 
             add_source_and_occupancy(self.builds, kernel, outcome)
+        if self._request.run.method and kernel.artifact:
+            from .run.method import method_of
+
+            outcome["method"] = method_of(self.builds, kernel, outcome.get("method", {}))
         return outcome
 
     def _built(self, artifact: Artifact) -> Outcome:

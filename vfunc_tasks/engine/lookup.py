@@ -91,6 +91,8 @@ class CaseLookup:
             return facts
         facts["timer"] = run.timing and [options.timer, options.warm]
         facts["timeout"] = None if run.command.rough else run.timeout  # a search adapts it as it goes
+        if options.method:
+            facts["method"] = True
         if submission := self._plan.get("submission"):
             facts["round"] = [submission["round"], submission["confined"]]
         if run.baseline and run.baseline.name != kernel.name:  # the outcome holds a comparison with it

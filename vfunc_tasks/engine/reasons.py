@@ -27,6 +27,7 @@ _PHRASES = {
     "timeout": "the timeout changed",
     "timer": "the timer or the state of L2 changed",
     "python": "Python or its packages changed",
+    "method": "grading needs to know what it launches",
     "round": "the round of grading changed",
     "confined": "the files that a submission may see changed",
 }

@@ -120,6 +120,7 @@ class RunnerReply(TypedDict, total=False):
     input_set: int  # the one that gave those outputs
     times: "Times"
     notes: list[str]  # from the trace
+    launched: dict[str, int]  # see `trace.launched`; only if launches are traced
     claims_process: bool  # the kernel has changed it in a way that would affect other kernels
 
 

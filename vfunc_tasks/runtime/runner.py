@@ -44,6 +44,8 @@ class Runner(Service):
         self._unjudged: set[str] = set()  # kernels' names with checksums that `sample` has seen
         self._trace = open(os.environ["VFUNC_TRACE"], "a+", errors="replace")  # noqa: SIM115
         self._notes: list[str] = []  # from the trace, for the next reply to `launch`
+        self._traces_launches = trace.TRACE_WORK in os.environ
+        self._traced: list[trace.Record] = []  # by the last work that `_checking_trace` covered
 
     def import_driver(self) -> None:
         try:
@@ -64,8 +66,12 @@ class Runner(Service):
         self._gpu.load_support(path)
         try:
             self._tracer = Tracer(tracer) if tracer else None
+            if self._tracer and self._traces_launches:
+                self._tracer.record_work()
         except OSError as error:
+            self._traces_launches = False
             return str(error)
+        self._traces_launches &= bool(self._tracer)
         return ""
 
     def choose_timer(self, events: bool) -> str:
@@ -210,6 +216,8 @@ class Runner(Service):
         violations = by_setup or workspace.violations()
         notes, self._notes = [*self._notes, *(self._python.notes(name) if self._python else ())], []
         reply = RunnerReply(violations=violations, checksums=workspace.output_checksums(), notes=notes)
+        if self._traces_launches:
+            reply["launched"] = trace.launched(self._traced)
         return self._claim(name) | reply
 
     def launch_for_tool(self, name: str, profiled: bool) -> None:
@@ -343,7 +351,7 @@ class Runner(Service):
             if not refusal.details.get("excess"):
                 self._records()
             raise
-        self._records()
+        self._traced = self._records()
 
 
 if __name__ == "__main__":

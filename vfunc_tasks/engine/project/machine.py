@@ -99,4 +99,4 @@ class LocalMachine:
 def mode_of(request: Request, machine: Machine) -> Mode:
     if not request.command.tool:
         return "build"
-    return "gpu" if request.on != CPU and machine.gpu else "cpu"
+    return "gpu" if request.on != CPU and not request.run.emulated and machine.gpu else "cpu"

@@ -44,6 +44,7 @@ def _runner_config(builds: Builds) -> RunnerConfig:
         packages=key_of([python.identity for python in pythons]),
         jit_caches=f"{cache}/jit/{project.jit_name}",
         submissions=bool(builds.sandbox),
+        traces_launches=project.request.run.method,
     )
 
 

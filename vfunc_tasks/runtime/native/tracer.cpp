@@ -172,8 +172,10 @@ std::string describe(const CUpti_Activity* activity) {
   auto* kernel = reinterpret_cast<const KernelRecord*>(activity);
   const char* name = kernel->name ? kernel->name : "";
   char* readable = strncmp(name, "_Z", 2) ? nullptr : abi::__cxa_demangle(name, nullptr, nullptr, nullptr);
+  unsigned long long blocks = 1ull * kernel->gridX * kernel->gridY * kernel->gridZ;
   std::string line = span<KernelRecord>("kernel", readable ? readable : name, activity) +
-                     ",\"name\":" + quoted(name) + field("registers", kernel->registersPerThread) + "}\n";
+                     ",\"name\":" + quoted(name) + field("registers", kernel->registersPerThread) +
+                     field("threads", blocks * kernel->blockX * kernel->blockY * kernel->blockZ) + "}\n";
   free(readable);
   return line;
 }
