@@ -92,7 +92,7 @@ def test_a_student_sees_each_lost_point_and_why_in_every_form(lab):
         ("failed", 0),
     ]
     assert "ragged: wrong answer: 44 of 300 elements" in document["items"][0]["reasons"][0]
-    assert "speed counts only once the kernel is correct" in document["items"][3]["reasons"][0]
+    assert "speed counts only once your kernel is correct" in document["items"][3]["reasons"][0]
     assert [r["case"] for r in run.results if r["step"] == "sanitize"] == [{"n": 256}]
     assert run.compiled == ["k"], "the baseline is not needed, and not the student's"
     assert "Partly cases: 20 / 30" in run.stderr and "Score 25 / 65" in run.stderr

@@ -116,12 +116,30 @@ def test_a_students_zips_and_loose_files_are_taken_together(read):
     "names",
     [
         ["lab_1_1001_final", "lab_1_1002_final"],
+        ["Mon_1_1001_final", "Mon_1_1002_final", "Tue_2_1003_final"],
+        ["mon_1_1001_a", "mon_1_1002_b", "tue_1_1003_c"],
         ["lab_one_a_2026-03-01-12-00-00_final", "lab_one_b_2026-03-02-12-00-00_final"],
     ],
 )
 def test_zips_that_only_look_like_a_platforms_stay_apart(read, names):
     got = read({f"{name}.zip": zipped({"k.cu": name}) for name in names})
     assert (got.platform, got.work) == ("", {name: (name, name.encode()) for name in names})
+
+
+@pytest.mark.parametrize("ends", [("final", "final"), ("a", "b"), ("team-1", "team-2")])
+def test_zips_with_one_canvas_prefix_stay_apart_if_each_has_the_work(read, ends):
+    names = [f"mon_1_1001_{ends[0]}", f"mon_1_1002_{ends[1]}", "tue_2_1003_c"]
+    got = read({f"{name}.zip": zipped({"k.cu": name}) for name in names})
+    assert {name: text.decode() for name, (_, text) in got.work.items()} == {name: name for name in names}
+    assert got.warnings[0].endswith(f"by itself: {names[0]}.zip, {names[1]}.zip")
+
+
+def test_a_canvas_students_zips_stay_together_if_one_has_the_work_or_replaces_another(read):
+    code, plots = zipped({"k.cu": "1"}), zipped({"a.png": ""})
+    got = read(
+        {"a_1_10_hw.zip": code, "a_1_11_plots.zip": plots, "b_2_12_hw.zip": code, "b_2_13_hw-1.zip": code}
+    )
+    assert list(got.work.values()) == [("1", b"1"), ("2", b"1")] and not got.warnings
 
 
 def test_a_download_that_is_alone_in_a_folder_is_pointed_out(read):

@@ -11,19 +11,28 @@ from vfunc_tasks.grading import download
 from vfunc_tasks.grading.gradebook import Gradebook
 
 ONE = {"one_101_1_k.cu": 7.5}
+ROSTER = (
+    "name,canvas_user_id,user_id,login_id,sections,group_name,canvas_group_id,group_id\n"
+    '"One, Student",101,000101,s1,A,Team A,7,\n'
+    '"Two, Student",102,000102,s2,A,Team A,7,\n'
+    '"Left, Student",999,000999,s9,A,Team A,7,\n'
+    '"Three, Student",103,000103,s3,A,,,\n'
+    '"Four, Student",104,000104,s4,A,,,\n'
+)
 FILLED = CANVAS.replace("s1,A,,", "s1,A,7.5,")
 
 
 @pytest.fixture
 def fill(lab):
-    def fill(export, scores=ONE, column="Lab 1", points=10):
+    def fill(export, scores=ONE, column="Lab 1", points=10, groups=None):
         """`scores` is by the path in the download. None stands for an item that is not graded."""
         warnings = []
         lab.write("class.zip", zipped(dict.fromkeys(scores, "")))
         (path := lab.root / "export.csv").write_bytes(export.encode() if isinstance(export, str) else export)
         with contextlib.ExitStack() as stack:
             platform, found = download.find(str(lab.root / "class.zip"), ["k.cu"], [], print, stack)
-        book = Gradebook(str(path), column, platform, found, points, warnings.append)
+        groups = groups and str(lab.write("groups.csv", groups))
+        book = Gradebook(str(path), column, platform, found, points, warnings.append, groups)
         by_name = [scores[name] for name in sorted(scores, key=str.casefold)]
         grades = {
             each.name: {"score": score or 0, "items": [{} if score is None else {"score": score}]}
@@ -116,6 +125,29 @@ def test_a_github_teams_score_goes_to_each_member(fill):
     assert fill(GITHUB, {"lab-1-team-a/k.cu": 4}, None).text == GITHUB.replace("team-a,0", "team-a,4")
 
 
+def test_a_canvas_groups_score_goes_to_the_members_on_its_roster(fill):
+    got = fill(CANVAS, {"teama_102_1_k.cu": 7.5, "four_104_2_k.cu": 4}, groups=ROSTER)
+    assert got.text == FILLED.replace("s2,A,,", "s2,A,7.5,")
+    assert [warning.rpartition(": ")[2] for warning in got.warnings] == [
+        "999",
+        "four_104",
+        "103 (Three, Student)",
+    ]
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        '"Group Code","User Name","Student Id"\nTeam_gc_1,s_1,1\nTeam_gc_1,S2,2\nTeam_gc_10,s3,3\n',
+        "Group Code;User Name;Title\nx7;s_1;Team 1\nx7;s2;Team 1\n",
+        "id,group\ns_1,team-1\ns2,team-1\ns2,team-1\n",
+    ],
+)
+def test_a_blackboard_group_is_found_by_its_name(fill, groups):
+    got = fill(BLACKBOARD, {"Lab_Team 1_attempt_2026-03-01-12-00-00_k.cu": 9}, None, groups=groups)
+    assert got.text == BLACKBOARD.replace("Needs Grading", "9")
+
+
 def test_folders_that_a_teacher_named_match_any_id_column(fill):
     got = fill(CANVAS, {"000101/k.cu": 7.5, "S2/k.cu": 1})
     assert got.text == FILLED.replace("s2,A,,", "s2,A,1,")
@@ -159,6 +191,9 @@ def test_a_formula_in_the_export_stays_and_is_pointed_out(fill):
             {"scores": {"A 1_7_assignsubmission_file/k.cu": 1}, "column": None},
             "several of the groups",
         ),
+        (CANVAS, {"groups": CANVAS}, "does not list the members of groups"),
+        (CANVAS, {"groups": ROSTER + "One,101,,,,Team B,8,\n"}, "both `Team A` and `Team B`"),
+        (CANVAS, {"groups": ROSTER, "scores": {**ONE, "two_102_2_k.cu": 1}}, "belong in this row"),
         (MOODLE, {}, "Grades > Export"),
         (zipped({"xl/workbook.xml": ""}), {}, "is a workbook"),
         ("", {}, "has no cells"),

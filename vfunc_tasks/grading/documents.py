@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 from ..model.results import Grade, GradedItem
 from ..reports.tables import csv_text, visible
+from .wording import why_not_graded
 
 NOT_GRADED = "not graded"
 
@@ -31,11 +32,15 @@ def total(grade: Grade) -> str:
     return f"{out_of(grade)}, with {pending:.10g} {'point' if pending == 1 else 'points'} {NOT_GRADED}"
 
 
+def _for_student(item: GradedItem) -> list[str]:
+    return item["reasons"] if "score" in item else why_not_graded(item["reasons"])
+
+
 def feedback(title: str, grade: Grade, seed: int) -> str:
     lines = [f"{title}: {grade['name']}", f"Score: {total(grade)}", *grade["notes"], ""]
     for item in grade["items"]:
         lines.append(f"{item['name']}: {out_of(item)}")
-        lines += [f"  - {textwrap.indent(reason, '    ').lstrip()}" for reason in item["reasons"]]
+        lines += [f"  - {textwrap.indent(reason, '    ').lstrip()}" for reason in _for_student(item)]
     lines += ["", f"`vfunc grade --seed {seed}` tries the cases that you have on the same inputs."]
     return visible("\n".join(lines)) + "\n"
 
@@ -73,7 +78,7 @@ def gradescope(grade: Grade) -> str:
     """An item that is not graded gets neither a score nor a status."""
     tests: list[Mapping[str, str | float]] = []
     for item in grade["items"]:
-        test = {"name": item["name"], "output": visible("\n".join(item["reasons"]))}
+        test = {"name": item["name"], "output": visible("\n".join(_for_student(item)))}
         if "score" in item:
             status = "passed" if item["status"] == "passed" else "failed"
             tests.append(test | {"score": item["score"], "max_score": item["max_score"], "status": status})

@@ -40,16 +40,16 @@ def find(
     name, entries = _in_folder(path, left_out) if os.path.isdir(path) else _in_zip(path, wanted, stack)
     entries.sort(key=lambda entry: (folded(entry.name), entry.name))
     platform, parts = _recognise(entries, name)
-    students: dict[tuple[str, str], list[Part]] = {}
-    for part in parts:
-        students.setdefault((folded(part.label), part.id), []).append(part)
+    students = _by_student(parts)
+    if platform.has_common_names and all(part.entry.holds_files for part in parts):
+        students = _kept_apart(students, wanted, warn)
     named = {part.entry.name for part in parts}
     others = [entry for entry in entries if entry.name not in named]
     if strays := ", ".join(entry.name for entry in others if not entry.holds_files):
         what = f"named in {platform.name}'s way" if parts else "a folder"
         warn(f"neither {what} nor a zip, so not graded: {strays}")
-    found = [(each[0].entry.name, _assemble(each, wanted)) for each in students.values()]
-    uploaded = (any(part.kind == "work" for part in _latest(each)) for each in students.values())
+    found = [(each[0].entry.name, _assemble(each, wanted)) for each in students]
+    uploaded = (any(part.kind == "work" for part in _latest(each)) for each in students)
     if empty := ", ".join(each.name for (_, each), some in zip(found, uploaded, strict=True) if not some):
         warn(f"no file was uploaded, so look for typed text or a link: {empty}")
     found += [(entry.name, _plain(entry)) for entry in others if entry.holds_files]
@@ -60,6 +60,33 @@ def find(
         why = why if found else "no subfolder or zip, and no file from Canvas, Moodle or Blackboard"
         raise UsageError(f"`{path}` has {why}", "" if found else f"for one submission: `vfunc grade {path}`")
     return platform, _named_apart(sorted(found, key=lambda pair: (folded(pair[0]), pair[0])), warn)
+
+
+def _by_student(parts: list[Part]) -> list[list[Part]]:
+    students: dict[tuple[str, str], list[Part]] = {}
+    for part in parts:
+        students.setdefault((folded(part.label), part.id), []).append(part)
+    return list(students.values())
+
+
+def _kept_apart(students: list[list[Part]], wanted: set[str], warn: Warn) -> list[list[Part]]:
+    """Zips that seem to be one student's may be several students', if each holds the same piece of work."""
+    several = [parts for parts in students if len(parts) > 1]
+    if not any(_has_rivals(parts, wanted) for parts in several):
+        return students
+    names = ", ".join(part.entry.name for parts in several for part in parts)
+    warn(f"these may not be one student's, so each is graded by itself: {names}")
+    return [[part] for parts in students for part in parts]
+
+
+def _has_rivals(parts: list[Part], wanted: set[str]) -> bool:
+    """Whether two of these zips have one of the wanted files, and neither was renamed for its namesake."""
+    renamed_from = {name for part in parts for name in part.names[1:]}
+    held: list[str] = []
+    for part in (part for part in parts if renamed_from.isdisjoint(part.names[:1])):
+        with contextlib.suppress(listing.Unusable, *DAMAGE), contextlib.ExitStack() as stack:
+            held += wanted & _wanted(list(listing.listing({"": part.entry}, {}, stack).files))
+    return len(set(held)) < len(held)
 
 
 def _wanted(starters: list[str]) -> set[str]:

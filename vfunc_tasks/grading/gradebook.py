@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from ..errors import UsageError, suggest
 from ..model.results import Grade
 from . import scoring
+from .groups import Groups
 from .listing import folded
 from .platforms import PLAIN, PLATFORMS
 from .platforms.platform import Platform, Submission
@@ -37,8 +38,10 @@ class Gradebook:
         submissions: list[Submission],
         points: float,
         warn: Callable[[str], None],
+        groups: str | None = None,
     ) -> None:
         """`source` is where the submissions come from, and `points` is what the rubric is worth.
+        `groups` is the path of a list of groups and their members.
 
         Everything that can be refused is refused here, so `filled` does not fail.
         """
@@ -53,9 +56,14 @@ class Gradebook:
         self._index |= {column: sheet.grouped(column, _id) for column in others}
         self._column = self._choose(column)
         self._shortened: list[str] = []
+        self._groups, self._members_without_rows = Groups(groups, _id) if groups else None, list[str]()
         self._rows = {each.name: self._match(each) for each in submissions}
         self._require_one_submission_for_each_row(submissions)
         self._warn_of_export(points)
+        if self._groups:
+            self._list(f"in `{groups}`, but with no row in the gradebook", self._members_without_rows)
+            alone = (each.name for each in submissions if not self._members(each))
+            self._list(f"in no group of `{groups}`", alone)
 
     def _find_id_columns(self) -> list[int]:
         sheet, platform = self._sheet, self._platform
@@ -100,11 +108,21 @@ class Gradebook:
             raise UsageError(message, suggest("", assignments.values()))
         return found[0]
 
+    def _members(self, submission: Submission) -> list[str]:
+        return self._groups.members(submission.id) if self._groups else []
+
     def _match(self, submission: Submission) -> list[Row]:
+        if rows := self._platform.group_rows(self._sheet, submission):
+            return rows
+        if not (members := self._members(submission)):
+            return self._own_row(submission)
+        found = {member: self._own_row(submission._replace(id=member)) for member in members}
+        self._members_without_rows += [member for member in members if not found[member]]
+        return [row for each in found.values() for row in each]
+
+    def _own_row(self, submission: Submission) -> list[Row]:
         """A platform's id is looked for in that platform's column, and any other name in all id columns."""
         sheet, platform = self._sheet, self._platform
-        if rows := platform.group_rows(sheet, submission):
-            return rows
         own = platform is self._source and submission.label is not None
         columns, wanted = self._id_columns[: 1 if own else None], folded(submission.id)
         found = {row.line: row for at in columns for row in self._index[at].get(wanted, ())}
@@ -139,7 +157,8 @@ class Gradebook:
             message = f"no submission has a row in `{path}`; the first one's id is {submissions[0].id}"
             if submissions[0].id.startswith("anon_"):
                 raise UsageError(message, "an anonymous assignment has no ids until its grades are posted")
-            raise UsageError(message, f"use {self._platform.export}, from the same course")
+            help = f"use {self._platform.export}, from the same course; for groups, add --groups"
+            raise UsageError(message, help)
 
     def _warn_of_export(self, points: float) -> None:
         sheet, title = self._sheet, self._sheet.titles[self._column]

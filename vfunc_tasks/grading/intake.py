@@ -118,7 +118,7 @@ def _left_behind(files: dict[str, bytes], unused: list[str], is_free: Callable[[
     """Notes on included headers that `submit` does not list. The compiler would only call them absent."""
     handed_in = {posixpath.basename(path) for path in unused} - set(map(posixpath.basename, files))
     return [
-        f"`{name}` was not taken, since `submit` does not list it: move its code into `{path}`"
+        f"`{name}` was not taken, since it is not among the files to hand in: move its code into `{path}`"
         for path, data in files.items()
         if path.endswith((*COMPILED, *HEADERS))
         for name in scan.mentions(path, data)[:MAX_FILES]

@@ -7,7 +7,7 @@ from ..model.plan import RubricItem, SpeedScale, Target
 from ..model.results import Grade, GradedItem, Result
 from ..reports.tables import figure
 from ..results.timing import counted_us
-from . import method
+from . import method, wording
 from .course import Course
 from .evidence import Evidence, Verdict, failed, ruled_out
 
@@ -20,6 +20,10 @@ _UNITS: dict[str, tuple[Literal["speed_vs_baseline", "bytes_per_second", "flops_
     "TFLOP/s": ("flops_per_second", 1e12),
 }
 _OUTCOMES = {"wrong": "wrong answer", "crashed": "crashed", "timeout": "timed out", "skipped": "skipped"}
+_ONLY_IF_CORRECT = {
+    "bench": "speed counts only once your kernel is correct:\n",
+    "profile": "these points count only once your kernel is correct:\n",
+}
 # The only parts of a message that are passed on for a hidden case.
 _SAFE_PHRASES = (
     "a launch failed",
@@ -37,6 +41,7 @@ class _Mark(NamedTuple):
 
 def grade(course: Course, evidence: Evidence, name: str, notes: Iterable[str] = ()) -> Grade:
     items = [_Item(item, course.targets[item["target"]], evidence).scored() for item in course.items]
+    _shorten_repeats(items)
     return {
         "name": name,
         "score": _points(sum(item.get("score", 0) for item in items)),
@@ -45,6 +50,19 @@ def grade(course: Course, evidence: Evidence, name: str, notes: Iterable[str] = 
         "items": items,
         "notes": list(notes),
     }
+
+
+def _shorten_repeats(items: list[GradedItem]) -> None:
+    """Give a failure's details once, since several items of a target often fail in the same way."""
+    first: dict[tuple[str, str], str] = {}
+    for item in items:
+        for index, reason in enumerate(item["reasons"]):
+            lead = next((each for each in _ONLY_IF_CORRECT.values() if reason.startswith(each)), "")
+            failure = reason.removeprefix(lead)
+            shown_in = first.setdefault((item["target"], failure), item["name"])
+            if shown_in != item["name"] and "\n" in failure:
+                summary = failure.partition("\n")[0].rstrip(":")
+                item["reasons"][index] = f"{lead}{summary} (see `{shown_in}`)"
 
 
 def is_complete(graded: Grade) -> bool:
@@ -59,6 +77,10 @@ def _excerpt(text: str, end: bool = False) -> list[str]:
     lines = text.strip("\n").splitlines()
     kept = lines[-MOST_LINES:] if end else lines[:MOST_LINES]
     return [line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}..." for line in kept]
+
+
+def _message(result: Verdict) -> list[str]:
+    return _excerpt(wording.for_student(result["message"]))
 
 
 def _worst(marks: Iterable[_Mark]) -> _Mark:
@@ -129,8 +151,7 @@ class _Item:
             checks += [self._mark_of(*each) for each in timed if failed(each[2])]
         correct = _worst(checks)
         if correct.share == 0:
-            what = "speed counts" if item["step"] == "bench" else "these points count"
-            return _Mark(0, [f"{what} only once the kernel is correct:\n{correct.reasons[0]}"])
+            return _Mark(0, [_ONLY_IF_CORRECT[item["step"]] + correct.reasons[0]])
         if correct.share is None:
             return correct
         marks = [_worst(self._sweep(each, case) for each in self._sweeps.values()) for case in item["cases"]]
@@ -197,18 +218,18 @@ class _Item:
         return _Mark(share, [self._reason(kernel, case, result)])
 
     def _reason(self, kernel: str, case: int, result: Verdict) -> str:
-        status, message = result["status"], _excerpt(result["message"])
+        status, message = result["status"], _message(result)
         if status == "build_failed":
             log = _excerpt(self._evidence.log(self._item["target"], kernel))
             lines = log if set(message) <= set(log) else [*message, *log]
-            return "\n".join([f"{self._where(kernel, None)}it does not build:", *lines])
+            return "\n".join([f"{self._where(kernel, None)}your code does not build:", *lines])
         if "observed_at" in result or (result["status"] == "skipped" and ruled_out(result)):
             return self._failure(kernel, case, result)
         # A kernel that cannot run at all has the same message in every case, so no case is named.
         return self._where(kernel, None) + "\n".join(message)
 
     def _failure(self, kernel: str, case: int, result: Result) -> str:
-        status, message = result["status"], _excerpt(result["message"])
+        status, message = result["status"], _message(result)
         found = "a fault was found" if result.get("findings") else ""
         head = self._where(kernel, case) + (found or _OUTCOMES.get(status, "it could not be judged"))
         if "hidden" in self._target["cases"][case]:

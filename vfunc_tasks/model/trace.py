@@ -114,7 +114,9 @@ def describe(fault: Record) -> str:
     if "Launch" not in fault["api"] or fault.get("sticky"):
         return f"a kernel faulted: {fault['name']}"
     asked = ""
-    if "threads" in fault:
+    if fault["name"] == "cudaErrorInvalidConfiguration" and 0 < fault.get("threads", 0) <= 1024:
+        asked = " (its grid has no blocks, or a dimension of its grid or block is too large)"
+    elif "threads" in fault:
         asked = f" ({fault['threads']:,} threads a block, {fault['shared']:,} bytes of dynamic shared memory)"
     return f"a launch failed: {fault['name']}{asked}"
 

@@ -38,7 +38,7 @@ _OVERALL = {"failed": "failed", "not_graded": documents.NOT_GRADED, "partial": "
 
 def grade(options: Namespace, report: Report) -> int:
     _check(options)
-    for name in ("submissions", "hidden", "output", "junit", "gradescope", "gradebook"):
+    for name in ("submissions", "hidden", "output", "junit", "gradescope", "gradebook", "groups"):
         setattr(options, name, path_of(options, getattr(options, name)))
     request = request_for(options)._replace(files=FileOptions())
     if not remote_for(request):
@@ -77,6 +77,8 @@ def _check(options: Namespace) -> None:
         raise UsageError("--gradebook is for --submissions", "name the download that goes with it")
     if options.column is not None and not options.gradebook:
         raise UsageError("--column is for --gradebook", "name the export that has this column")
+    if options.groups and not options.gradebook:
+        raise UsageError("--groups is for --gradebook", "name the export in which their members have rows")
     if options.detach:
         help = "an interrupted run resumes"
         raise UsageError("grading takes several Calls, so it cannot be detached", help)
@@ -129,7 +131,8 @@ def _find_class(
     options: Namespace, report: Report, course: Course, output: str, stack: contextlib.ExitStack
 ) -> tuple[list[Submission], Gradebook | None]:
     """The gradebook is matched here, so that a mistake in it is found before anything is graded."""
-    left_out = [os.path.realpath(path) for path in (output, course.root, options.gradebook) if path]
+    others = output, course.root, options.gradebook, options.groups
+    left_out = [os.path.realpath(path) for path in others if path]
     platform, found = download.find(options.submissions, course.starters, left_out, report.warn, stack)
     if platform.name:
         report.err.status("Reading", f"a download from {platform.name}", "cyan")
@@ -139,7 +142,9 @@ def _find_class(
         raise UsageError(f"vfunc writes its copy of the gradebook to {options.gradebook}", "move the export")
     GradesFolder(output, report.warn).require_free("gradebook.csv")
     points = sum(item["points"] for item in course.items)
-    gradebook = Gradebook(options.gradebook, options.column, platform, found, points, report.warn)
+    gradebook = Gradebook(
+        options.gradebook, options.column, platform, found, points, report.warn, options.groups
+    )
     return [each._replace(late=gradebook.is_late(each)) for each in found], gradebook
 
 

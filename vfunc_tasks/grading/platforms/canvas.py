@@ -38,7 +38,7 @@ class Canvas(Platform):
     export = "the CSV from Grades > Export, which has a column `ID`"
     id_titles = ("id", "sis user id", "sis login id")
     name_titles = ("student", "firstname", "lastname")
-    has_own_ids = True
+    has_own_ids = has_common_names = True
 
     def parts(self, entries: list[Entry], download: str) -> list[Part]:
         matches = ((entry, _FILE.fullmatch(entry.name)) for entry in entries if not entry.is_folder)
@@ -47,7 +47,11 @@ class Canvas(Platform):
         # `lab_1_1001_a.zip` and `lab_1_1002_b.zip` are two students whose zips a teacher named.
         all_alike = len({part.label for part in parts}) == 1 and bool(parts[0].label)
         shared_ids = len({part.id for part in parts}) < len(parts)
-        return [] if all_alike and shared_ids and all(part.entry.holds_files for part in parts) else parts
+        # Canvas writes a user's name in lower case, and gives each user one name.
+        has_capitals = any(part.label != part.label.lower() for part in parts)
+        shared_names = len({part.id for part in parts}) < len({(part.id, part.label) for part in parts})
+        is_teachers = (all_alike and shared_ids) or has_capitals or shared_names
+        return [] if is_teachers and all(part.entry.holds_files for part in parts) else parts
 
     def is_header(self, titles: list[str]) -> bool:
         return "id" in titles and any(title in titles for title in ("student", "lastname", "sis login id"))

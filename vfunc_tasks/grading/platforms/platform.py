@@ -42,6 +42,7 @@ class Platform:
     id_titles: tuple[str, ...] = ("id", "username", "student id", "id number", "email", "email address")
     name_titles: tuple[str, ...] = ("name",)
     has_own_ids = False  # whether the download's ids mean nothing in another platform's export
+    has_common_names = False  # whether a teacher may give zips such names by chance
 
     def parts(self, entries: list[Entry], download: str) -> list[Part]:
         """The entries that are named in this platform's way. `download` is the name of what holds them."""
