@@ -25,6 +25,14 @@ _SAVING = threading.Lock()
 Memory = dict[str, Any]
 
 
+def _way_to_a_manifest(start: str) -> str:
+    import glob
+
+    if below := sorted(glob.glob(f"*/{NAME}", root_dir=start)):
+        return f"there is one in `{os.path.dirname(below[0])}`: go there, or name it with -C"
+    return "`vfunc init` writes one"
+
+
 def find_root(directory: str, needed: bool = True, outermost: str = "") -> str:
     """The folder of the nearest manifest. If there is none and none is `needed`, the folder itself."""
     if not os.path.isdir(directory):
@@ -32,7 +40,7 @@ def find_root(directory: str, needed: bool = True, outermost: str = "") -> str:
     folder = start = os.path.realpath(directory)
     while folder != outermost and not os.path.isfile(f"{folder}/{NAME}"):
         if folder == "/" and needed:
-            raise VfuncError(f"there is no {NAME} in {start} or above it", "`vfunc init` writes one")
+            raise VfuncError(f"there is no {NAME} in {start} or above it", _way_to_a_manifest(start))
         if folder == "/":
             return start
         folder = os.path.dirname(folder)
@@ -62,7 +70,7 @@ class ProjectState:
         self.reads = Reads(self.files, self.store)
         self.cwd = os.path.abspath(request.directory)  # where a file that is run alone starts
         # Each project has its own JIT caches, since what Triton compiles holds its sources' paths.
-        self.jit_name = key_of(self.root)[:16]
+        self.jit_name = key_of(request.copy_of or self.root)[:16]
         self.keys_built: set[str] = set()  # of the compiles and links that this request has run
         self.repeatable = True  # the same command would now have nothing to do
         self._watch_for_nearer_manifest()
