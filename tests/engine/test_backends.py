@@ -326,7 +326,10 @@ def test_a_library_that_a_linked_library_needs_is_tracked(project, exposed, foun
 
 @pytest.mark.skipif(has_gpu(), reason="there is a GPU")
 def test_without_a_gpu_bench_only_checks_and_profile_counts(scale):
-    bench, profile = scale.vfunc("bench"), scale.vfunc("profile")
+    profile = scale.vfunc("profile")
+    scale.write("vfunc.toml", SCALE + "bench = { n = 2000 }")
+    bench = scale.vfunc("bench", "--case", "n=2000")
+    assert bench.result["case"] == {"n": 1000}
     assert (bench.code, bench.statuses) == (5, {"a": "passed"}) and "nothing was timed" in bench.stderr
     assert profile.code == 0 and {row["kind"] for row in profile.result["counters"]} >= {"global_load"}
 

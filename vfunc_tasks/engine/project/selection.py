@@ -46,6 +46,8 @@ def select(plan: Plan, request: Request, root: str, command: Command) -> list[Ta
         if wanted.sample:
             variants = _sampled(variants, wanted.sample, request.run.seed)
         if variants and (cases := _cases(target, wanted.cases, command)):
+            if request.command.on_cpu == "check_only" and command != request.command:
+                cases = _small_enough_to_emulate(target, cases)
             selected.append(TargetSelection(name, target, variants, cases))
     if not selected:
         raise UsageError("no kernel and case match all of these selectors together")
@@ -115,6 +117,12 @@ def _cases(target: Target, selectors: Sequence[str], command: Command) -> list[i
     # A case from the other set is used if the selectors match nothing else.
     found = [index for index in matching if command.cases in (None, *cases[index]["sets"])] or matching
     return found[:1] if command.interactive and not selectors else found
+
+
+def _small_enough_to_emulate(target: Target, cases: list[int]) -> list[int]:
+    """`bench` without a GPU checks the test cases, even if it was asked for a bench case."""
+    tests = [index for index, case in enumerate(target["cases"]) if "test" in case["sets"]]
+    return [index for index in cases if index in tests] or tests or cases
 
 
 def profiles_for(target: Target, case: Case, named: bool) -> list[ProfileSpec]:
