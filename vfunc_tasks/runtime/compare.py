@@ -250,7 +250,10 @@ class Expectation:
         if missed:
             return f"; {missed:,} of them {'was' if missed == 1 else 'were'} never written"
         if largest_error == np.inf and self._has_nan(got):
-            return "; there is a NaN, as a read outside an input gives (`vfunc sanitize` finds those)"
+            return (
+                "; there is a NaN, as from a read outside an input, or of shared memory that is not yet "
+                "written (`vfunc sanitize` finds those)"
+            )
         hint = "" if self._exact else f" (rtol {self.rtol:.3g}, atol {self.atol:.3g})"
         if largest_error < 10 * self.atol:
             hint += "; if that is only rounding, as in a long sum, raise the harness's `atol`"
