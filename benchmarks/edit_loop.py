@@ -57,6 +57,7 @@ class Lab:
         """The median seconds of each command, after a first run. They take turns."""
 
         def once(command: list[str]) -> float:
+            time.sleep(0.3)  # nobody types faster
             self.edit()
             return timed(command, self.folder, WITH_HELPER)
 

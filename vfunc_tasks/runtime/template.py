@@ -26,6 +26,7 @@ class Template(Service):
             with contextlib.suppress(ImportError, AttributeError):  # these precede Triton's first compile
                 importlib.import_module("triton.runtime.cache").triton_key()  # a hash of its large library
                 importlib.import_module("triton.compiler.code_generator")
+                importlib.import_module("triton.runtime.build").platform_key()  # it starts a process
         if has_gpu_open(os.getpid()):
             raise Refusal("an import has started CUDA, which a forked process could then not use")
 
