@@ -11,7 +11,7 @@ from ..model import layout, trace
 from ..model.commands import Tool
 from ..model.expressions import ExpressionError
 from ..model.gpu import Gpu
-from ..model.plan import ExtensionOrder
+from ..model.plan import ExtensionOrder, Values
 from ..model.results import TOO_LARGE, Status
 from ..model.trace import THREAD_ORDERS
 from ..runtime.messages import BuiltExtension, CaseLayout, Checksums, PythonKernel, Refusal, RunnerReply
@@ -45,6 +45,24 @@ def layout_for(case: PreparedCase, gpu: Gpu | None, tool: Tool) -> CaseLayout:
     """Timing changes the input set at each launch, so both sets stay on the GPU if it has room."""
     input_bytes = sum(p["bytes"] for p in case.layout["parameters"] if p["role"] in layout.INPUT_ROLES)
     return case.layout | {"copies": bool(gpu and tool == "time" and 8 * input_bytes < gpu["memory_bytes"])}
+
+
+def _own_scalars(candidate: Candidate, case: PreparedCase) -> Values:
+    """The variant's params that take the place of the case's values."""
+    names = {each["name"] for each in case.layout["parameters"] if each.get("param")}
+    return {name: value for name, value in candidate.values.items() if name in names}
+
+
+def python_kernel(candidate: Candidate, case: PreparedCase) -> PythonKernel:
+    assert candidate.python
+    own = _own_scalars(candidate, case)
+    return PythonKernel(
+        python=candidate.python,
+        library=candidate.path,
+        params={name: value for name, value in candidate.values.items() if name not in own},
+        values=case.values | own,
+        extensions=candidate.extensions,
+    )
 
 
 class Checker:
@@ -99,17 +117,9 @@ class Checker:
             os.unlink(candidate.path)
 
     def _load_requests(self, candidate: Candidate) -> list[_Request]:
-        names = {each["name"] for each in self._layout["parameters"] if each.get("param")}
-        own = {name: value for name, value in candidate.values.items() if name in names}
         if candidate.python:
-            python = PythonKernel(
-                python=candidate.python,
-                library=candidate.path,
-                params={name: value for name, value in candidate.values.items() if name not in own},
-                values=self._case.values | own,
-                extensions=candidate.extensions,
-            )
-            return [("import_torch", {}), ("load_python", {"kernel": python})]
+            return [("import_torch", {}), ("load_python", {"kernel": python_kernel(candidate, self._case)})]
+        own = _own_scalars(candidate, self._case)
         kernel = {"path": candidate.path, "symbol": candidate.symbol, "geometry": self._geometry(candidate)}
         return [("load", {**kernel, "scalars": own, "no_threads": bool(self._why_no_threads(candidate))})]
 

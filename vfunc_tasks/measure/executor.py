@@ -70,9 +70,9 @@ class Executor:
         self.arena, self.arena_path = _shared_memory(scratch, named=config.submissions)
         self._sandbox: Limited | None = None
         self._sandbox_jit = ""
-        self._template = Template(partial(self._start, "template"), bool(self.gpu))
+        self._template = Template(partial(self.start_child, "template"), bool(self.gpu))
         self.cases = Cases(
-            lambda torch: self._start("oracle", ["torch"] if torch else []), self.arena, self.gpu
+            lambda torch: self.start_child("oracle", ["torch"] if torch else []), self.arena, self.gpu
         )
         self._runner: Channel | None = None
         self._spare: Channel | None = None  # the next runner, started ahead; it has no context
@@ -230,7 +230,7 @@ class Executor:
         return self._runner
 
     def _start_without_context(self, imports: Sequence[str]) -> Channel:
-        runner = self._start("runner", imports)
+        runner = self.start_child("runner", imports)
         if self.gpu:
             runner.post("import_driver")
         return runner
@@ -287,7 +287,7 @@ class Executor:
             runner.stop()
             raise VfuncError(f"the GPU could not be set up: {problem}\n{runner.output()}".strip()) from None
 
-    def _start(self, module: str, imports: Sequence[str] = ()) -> Channel:
+    def start_child(self, module: str, imports: Sequence[str] = ()) -> Channel:
         folder = self.scratch.new()
         processes, env, fork = self.kernel_processes, self.environment(folder), None
         if module == "oracle":  # it is trusted, so it must not load code from a submission's JIT cache
