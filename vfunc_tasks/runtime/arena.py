@@ -90,4 +90,17 @@ class GpuArena:
         self._gpu.close_shared(self._base)
 
 
+class EmptyArena:
+    """For a call whose values do not matter. It leaves the buffers as they are."""
+
+    def __init__(self) -> None:
+        self.on_device: dict[int, Region] = {}
+
+    def load(self, region: Region, offset: int) -> None:
+        """There are no inputs."""
+
+    def store(self, region: Region, offset: int) -> None:
+        """Nobody judges the outputs."""
+
+
 Arena = HostArena | GpuArena

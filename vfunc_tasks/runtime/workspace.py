@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ..model.layout import INPUT_ROLES, OUTPUT_ROLES, Resolved
 from ..model.plan import Values
-from .arena import Arena
+from .arena import Arena, EmptyArena
 from .cpu import HostDevice
 from .device import Device, Region
 
@@ -19,7 +19,9 @@ Watch = Literal["guards", "checksums", "nothing"]
 
 
 class Workspace:
-    def __init__(self, device: Device, arena: Arena, parameters: list[Resolved], watch: Watch) -> None:
+    def __init__(
+        self, device: Device, arena: Arena | EmptyArena, parameters: list[Resolved], watch: Watch
+    ) -> None:
         self._device, self._arena, self._parameters = device, arena, parameters
         self._guard, self._watching = GUARD_BYTES if watch == "guards" else 0, watch != "nothing"
         self._allocations: list[int] = []

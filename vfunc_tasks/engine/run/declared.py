@@ -12,6 +12,7 @@ from ...measure.declared import CONTEXT_BYTES, Checker, layout_for
 from ...measure.declared_timing import TimedLaunches
 from ...measure.executor import Executor
 from ...measure.measurement import Candidate, Measurement
+from ...measure.rehearsals import rehearse
 from ...model.plan import ExtensionOrder, function_files
 from ...runtime.messages import BuiltExtension
 from ..actions import CaseRun
@@ -114,6 +115,8 @@ class DeclaredCases:
         with self._preparing:
             case = self._prepare(run)
         executor.expect_kernels(slow_imports(run, staged.due))
+        timeout = tools.timeout(self._context, run)
+        rehearse(executor, case, (staged.candidates[name] for name in staged.due), timeout)
         support = timing_support.stage(self._builds, self._pool.folder) if gpu else None
         assert run.command.tool
         extensions, held = Extensions(self._builds, run, self._pool.folder), contextlib.ExitStack()
@@ -126,7 +129,7 @@ class DeclaredCases:
             held.enter_context(hold_gpu())
             return built
 
-        checker = Checker(executor, support, case, tools.timeout(self._context, run), run.command.tool, build)
+        checker = Checker(executor, support, case, timeout, run.command.tool, build)
         measured = self._timed(staged, checker) if run.timing else self._checked(run, staged, checker, case)
         # A `check` may read more files. Until those are recorded, the next request cannot trust the cases.
         self._pool.case_reads = None
