@@ -187,10 +187,12 @@ def test_an_edit_ends_a_search_before_it_mixes_two_versions(lab):
 
 
 def test_on_a_remote_the_batches_are_calls(lab, tmp_path):
-    lab.describe(f"params = [{{ fault = 0, US = [400, 300, 100, 200] }}, {{ fault = {WRONG}, US = 50 }}]")
+    failing = f"{{ fault = {WRONG}, US = 50 }}, {{ fault = 0, US = '{{{{ 1 // fault }}}}' }}"
+    lab.describe(f"params = [{{ fault = 0, US = [400, 300, 100, 200] }}, {failing}]")
     with Coordinator(tmp_path / "service") as service:
         lab.env |= {"GFAAS_API_BASE": service.url, "GFAAS_API_KEY": service.add_key("user")}
         run = lab.ok("tune", "--budget", "5")
         assert lab.vfunc("tune", "--detach").code == 2
     assert run.result["params"] == lab.winners[0]["params"] == {"fault": 0, "US": 100}
-    assert run.result["search"]["counts"]["wrong"] == 1 and len(run.document["calls"]) >= 4
+    assert run.result["search"]["counts"]["wrong"] == run.result["search"]["counts"]["error"] == 1
+    assert len(run.document["calls"]) >= 4

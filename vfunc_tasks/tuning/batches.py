@@ -113,6 +113,16 @@ class Batches:
         resources = outputs.largest(list(outputs.resources(backend.builds, kernel.built).values()))
         return Compiled(point, None, backend.identity(run, kernel), resources)
 
+    def screen(self, points: Sequence[Point], case: int, options: RunOptions) -> dict[Point, Outcome]:
+        """An expression that fails with one variant's values stops the plan, so that variant is singled out."""
+        try:
+            return {each.point: each.execution.outcome for each in self.run(SCREEN, points, [case], options)}
+        except ManifestError as error:
+            if len(points) == 1:
+                return {points[0]: Outcome(status="error", message=str(error))}
+        half = len(points) // 2
+        return self.screen(points[:half], case, options) | self.screen(points[half:], case, options)
+
     def run(
         self,
         command: Command,

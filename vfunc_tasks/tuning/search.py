@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..engine.run.runner_pool import RunnerPool
-from ..model.commands import SCREEN
 from ..model.request import RunOptions
+from ..model.results import Outcome
 from ..plan.space import Point, Space
 from .analysis import Pruner
 from .batches import Batches, Compiled, Ran, Site
@@ -168,6 +168,8 @@ class Search:
             return []
         # Until there is a time to compare with, a hanging variant is given the whole timeout.
         size = _LOCAL_BATCH if math.isfinite(self._journal.best_us) else 1
+        if size > 1 and not self._goal.may_end_early:  # a batch of Python kernels compiles together
+            size = max(size, self._width(self._site.processes.jobs))
         batch, self._ready = self._ready[:size], self._ready[size:]
         new = {
             each.point: resources_in(each.resources) for each in batch if each.point not in self._revisited
@@ -184,15 +186,15 @@ class Search:
         return points or self._next_batch()
 
     def _screen(self, gpus: ThreadPoolExecutor, points: list[Point]) -> None:
-        def take(batch: list[Ran]) -> None:
-            for each in batch:
-                self._record(each.point, entry_for(each.execution.outcome))
+        def take(outcomes: dict[Point, Outcome]) -> None:
+            for point, outcome in outcomes.items():
+                self._record(point, entry_for(outcome))
             self._journal.save(only_if_due=True)
 
         goal, best_us = self._goal, self._journal.best_us
         limit = max(_HANG_SECONDS, _HANG_FACTOR * best_us / 1e6) if goal.may_end_early else math.inf
         options = goal.options._replace(best_us=best_us, timeout=min(goal.timeout, limit))
-        self._on_gpu[gpus.submit(self._batches.run, SCREEN, points, [goal.case], options)] = take
+        self._on_gpu[gpus.submit(self._batches.screen, points, goal.case, options)] = take
 
     def _record(self, point: Point, entry: Entry) -> None:
         self._journal.add(point, entry)
