@@ -231,3 +231,16 @@ def test_completion_knows_saved_remotes_choices_and_where_a_file_is_due(lab):
 
 def test_nothing_is_said_to_be_timed_on_the_cpu(scale):
     assert "Timing" not in scale.text("bench", "--on", "cpu", "--seed", "41").stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "help"),
+    [
+        ("init course", "did you mean `--course`?"),
+        ("init lab", "name a folder with -C"),
+        ("list gemm", "select with --target or --kernel"),
+    ],
+)
+def test_a_stray_word_is_shown_where_it_goes(project, line, help):
+    run = project.text(*line.split())
+    assert run.code == 2 and f"help: {help}" in run.stderr

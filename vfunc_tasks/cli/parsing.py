@@ -120,10 +120,17 @@ def _parse_options(parser: Parser, arguments: list[str], passes_on: bool) -> arg
                 help = f"{near}a program's arguments follow `--`"
             raise UsageError(f"`{parser.prog}` has no option `{word}`", help)
         if files is None:
-            help = "select with --target or --kernel" if hasattr(options, "target") else ""
-            raise UsageError(f"unexpected argument `{word}`", help)
+            raise UsageError(f"unexpected argument `{word}`", _where_a_word_goes(word, parser, options))
         files.append(word)
     return options
+
+
+def _where_a_word_goes(word: str, parser: argparse.ArgumentParser, options: argparse.Namespace) -> str:
+    if f"--{word}" in parser._option_string_actions:
+        return f"did you mean `--{word}`?"
+    if hasattr(options, "target"):
+        return "select with --target or --kernel"
+    return "name a folder with -C" if "-C" in parser._option_string_actions else ""
 
 
 def _check_together(options: argparse.Namespace) -> None:
