@@ -54,8 +54,9 @@ def without_progress(output):
 
 
 def exact(output):
-    """Sorted, since cases run side by side."""
-    return sorted(_INCIDENTAL.sub("", output).strip("\n").splitlines())
+    """A page may wrap long lines. Passes are sorted, since cases run side by side."""
+    text = " ".join(_INCIDENTAL.sub("", output).split())
+    return sorted(part.strip() for part in re.split(r"(?=Passed |error: )", text))
 
 
 class Reader:
