@@ -6,12 +6,14 @@ import shutil
 import signal
 import subprocess
 import time
+from itertools import pairwise
 
 import pytest
 from support import ROOT, processes_with, wait_for
 from support.coordinator import VFUNC, Coordinator
 from support.protocol import CHECKPOINT, CHECKPOINTS, SHARED, SLEEPS, User, needs_bubblewrap, output
 from support.slurm import cluster  # noqa: F401
+from support.tuning import TuningLab
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
@@ -271,3 +273,14 @@ def test_on_the_node_a_user_sees_neither_the_data_nor_another_user_nor_slurm(ser
     paths = [lab.server.data / "service.sqlite", lab.server.data / "slurm", lab.slurm.folder / "munge.socket"]
     first.until(secret, "asleep")
     assert all(path.exists() for path in paths) and second.run(look, *map(str, paths)) == ([], [], [])
+
+
+def test_a_search_is_spread_over_the_gpus_of_one_model(serve, tmp_path, shared_cache):
+    lab = serve()
+    project = laptop(TuningLab(tmp_path / "project", shared_cache, made_up=True), lab)
+    project.describe("params = { fault = 0, US = [300, 100] }")
+    earlier = len(lab.slurm.jobs())
+    run = project.ok("tune", "--budget", "2", "--gpu-type", "h100")
+    assert run.result["params"]["US"] == 100 and {call["pool"] for call in run.document["calls"]} == {"h100"}
+    spans = [job.split() for job in lab.slurm.jobs("%S %e")[earlier:]]
+    assert any(second[0] < first[1] for first, second in pairwise(spans)), "the batches took turns"

@@ -47,6 +47,7 @@ def install():
     context.mode_of = planning.mode_of = mode_of
     pipeline.mode_of = lambda request, machine: "gpu" if request.command.tool else "build"
     machine.LocalMachine.gpu = machine.DescribedMachine.gpu = GPU
+    machine.find_gpu = lambda *arguments: GPU
     TimedLaunches._call, Sampler.add = _sample, partialmethod(_add, real=Sampler.add)
     Executor.conditions = mock.Mock(**{"end.return_value": []})
 
