@@ -1,6 +1,6 @@
 // Exercise 2: y is x transposed; both are row-major. baselines/plain_transpose.cu is right but slow, since
 // neighbouring threads write far apart. Pass each tile through shared memory, so that neighbouring
-// threads both read and write neighbouring elements.
+// threads both read and write neighbouring elements. Then rid it of bank conflicts.
 
 constexpr int TILE = 32, ROWS_AT_ONCE = 8;
 
