@@ -49,7 +49,7 @@ class Emulator:
     def build(self, name: str, *flags: str, shared: bool = False, runtime: Path | None = None) -> Path:
         """Build `programs/NAME.cu`, once for each set of options."""
         output = self.folder / "".join(
-            [name, *flags, ".so" if shared else "", runtime.stem if runtime else ""]
+            [Path(name).name, *flags, ".so" if shared else "", runtime.stem if runtime else ""]
         )
         if not output.exists():
             result = self.cc(PROGRAMS, *flags, "-c", f"{name}.cu", "-o", f"{output}.o")

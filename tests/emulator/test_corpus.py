@@ -15,6 +15,8 @@ PROJECTS = sorted(path.parent for path in CORPUS.glob("**/vfunc.toml"))
 @pytest.mark.parametrize("folder", PROJECTS, ids=lambda folder: folder.name)
 def test_the_corpus(shared_cache, on, folder):
     results = Workspace(folder, shared_cache).vfunc("test", "--on", on).results
+    if absent := [r["message"] for r in results if "is not installed" in (r.get("message") or "")]:
+        pytest.skip(absent[0])
     verdicts = [
         " ".join(filter(None, [f"{r['target']}/{r['kernel']}", r.get("case_label"), r["status"]]))
         for r in results

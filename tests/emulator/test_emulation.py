@@ -8,7 +8,6 @@ import pytest
 from support import PROGRAM, REFERENCE, SCALE, has_gpu, scale_kernel
 
 SHARED = "__shared__ float s[256]; s[threadIdx.x] = i < n ? x[i] : 0; "
-FRAGMENT = "nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> c;"
 TRITON = """
 import torch
 import triton
@@ -66,8 +65,7 @@ def test_bench_without_a_gpu_builds_checks_and_times_nothing(scale):
 
 @pytest.mark.slow
 def test_what_needs_a_gpu_is_skipped_and_what_nvcc_rejects_fails(scale):
-    scale.write("kernels/ptx.cu", scale_kernel('asm volatile("membar.gl;");'))
-    scale.write("kernels/tensor.cu", scale_kernel(FRAGMENT, top="#include <mma.h>"))
+    scale.write("kernels/ptx.cu", scale_kernel('asm volatile("prmt.b32.f4e %0, %0, %0, %0;" : "+r"(i));'))
     scale.write(
         "kernels/host_call.cu",
         scale_kernel("if (i < n) y[i] = twice(x[i]);", top="float twice(float x) { return 2 * x; }"),
@@ -77,10 +75,9 @@ def test_what_needs_a_gpu_is_skipped_and_what_nvcc_rejects_fails(scale):
     assert run.statuses == {
         "host_call": "build_failed",
         "ptx": "skipped",
-        "tensor": "skipped",
         "typo": "build_failed",
     }
-    assert run.by_kernel["ptx"]["message"] == "needs a GPU: inline PTX (kernels/ptx.cu:4)"
+    assert run.by_kernel["ptx"]["message"] == "needs a GPU: inline PTX `prmt.b32.f4e` (kernels/ptx.cu:4)"
     assert run.by_kernel["typo"]["message"].startswith("kernels/typo.cu(4)")
     assert run.stderr.count("oops") == 3 and "not declared" not in run.stderr
 

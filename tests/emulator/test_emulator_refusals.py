@@ -55,17 +55,12 @@ UNEMULATED = [
         "f(0);",
         "__nv_fp8_e4m3 from narrow floats",
     ),
-    ("void f() { cudaGraph_t graph; }", "f();", "cudaGraph_t"),
-    ("__global__ void k(cudaTextureObject_t t) {}", "k<<<1, 1>>>(0);", "cudaTextureObject_t"),
+    ("void f() { cudaUserObject_t graph; }", "f();", "cudaUserObject_t"),
+    ("__global__ void k(cudaMipmappedArray_t t) {}", "k<<<1, 1>>>(0);", "cudaMipmappedArray_t"),
     ('#include <cuda.h>\nextern "C" { void f() { cuInit(0); } }', "f();", "cuInit"),
     ("template <class T> T f(T x) { return __vadd4(x, x); } int g() { return f(1); }", "g();", "__vadd4"),
     ("int f(cudaDeviceProp p) { return p.mpsEnabled; }", "f({});", "mpsEnabled"),
     ("int f() { return cudaMemPoolAttrReservedMemHigh; }", "f();", "cudaMemPoolAttrReservedMemHigh"),
-    (
-        "__global__ void a() {} __global__ void b() { a<<<1, 1>>>(); }",
-        "b<<<1, 1>>>();",
-        "a launch from device code",
-    ),
     ("__global__ void __cluster_dims__(2, 1, 1) k() {}", "k<<<2, 1>>>();", "thread block clusters"),
     (
         "void f(void* k) { cudaLaunchKernel(k, 1, 1, nullptr); }",
@@ -133,7 +128,7 @@ def test_a_helper_for_an_unused_library_is_harmless(emulator: Any, tmp_path: Pat
 
 
 def test_a_local_name_is_not_a_use(emulator: Any, tmp_path: Path) -> None:
-    text = "__global__ void k(cudaTextureObject_t) {}\nstruct Size { int k; };\nint twice(int k) { return 2 * k; }"
+    text = "__global__ void k(cudaMipmappedArray_t) {}\nstruct Size { int k; };\nint twice(int k) { return 2 * k; }"
     assert outcome(emulator, tmp_path, program(text, 'printf("%d ", twice(Size{4}.k));')) == "8 ran"
 
 

@@ -23,7 +23,7 @@ __global__ void other(float* p) {
   wmma::fragment<wmma::accumulator, 16, 16, 16, float> c;
   wmma::store_matrix_sync(p, c, 16, wmma::mem_row_major);
 }
-void launch_other(float* p) { cudaGraph_t graph; cudaGraphCreate(&graph, 0); other<<<1, 32>>>(p); }"""
+void launch_other(float* p) { cudaIpcMemHandle_t handle; cudaIpcGetMemHandle(&handle, p); other<<<1, 32>>>(p); }"""
 OWN_REDUCE = """#include <cooperative_groups.h>
 using namespace cooperative_groups;
 template <class T> struct plus { T factor; };
@@ -119,19 +119,21 @@ def test_a_wide_tile_orders_only_its_own_threads(lab):
 
 def test_a_use_in_another_source_is_found(lab):
     lab.write("vfunc.toml", '[targets.t]\nkernels = "k"\n[kernels.k]\nsource = ["k.cu", "main.cpp"]')
-    lab.write("k.cu", "int one() { return 1; }\nvoid record() { cudaGraph_t g; cudaGraphCreate(&g, 0); }")
+    lab.write(
+        "k.cu", "int one() { return 1; }\nvoid record() { cudaUserObject_t g = 0; cudaUserObjectRetain(g); }"
+    )
     main = (
         "int one(); void record(); int min(int, int) { return 1; }\nint main() { return one() - min(3, 4); }"
     )
     lab.write("main.cpp", main)
     lab.ok("test", "--on", "cpu")
     lab.write("main.cpp", main.replace("return one()", "record(); return one()"))
-    assert lab.vfunc("test", "--on", "cpu").result["message"] == "needs a GPU: cudaGraph_t (k.cu:2)"
+    assert lab.vfunc("test", "--on", "cpu").result["message"] == "needs a GPU: cudaUserObject_t (k.cu:2)"
 
 
 def test_unused_code_must_still_link_for_a_gpu(lab, on):
     lab.write("vfunc.toml", PROGRAM)
-    lab.write("k.cu", "void absent();\nvoid unused() { cudaGraph_t g; absent(); }\nint main() {}")
+    lab.write("k.cu", "void absent();\nvoid unused() { cudaUserObject_t g; absent(); }\nint main() {}")
     assert lab.vfunc("test", "--on", on).result["status"] == "build_failed"
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from . import instruments
 from .functions import Function
+from .kernel_pointers import keep_kernel_type, note_kernel_types
 from .ptx import translate_asm
 from .refusals import Refusal
 from .shared_memory import declare_shared
@@ -23,9 +24,6 @@ _SPELLINGS = {
     # The runtime identifies a kernel by its address, so there must be exactly one copy of it.
     "__global__": "__attribute__((noinline, noipa))",
 }
-_HOST_API = frozenset(
-    ("cudaMalloc", "cudaFree", "cudaMemcpyAsync", "cudaMemsetAsync", "cudaDeviceSynchronize")
-)
 _REPLACEMENTS = {"printf": "vfemu_printf", "__assert_fail": "vfemu_assert_fail"}
 _INSTRUMENTED = {"memcpy": "__tsan_memcpy", "memset": "__tsan_memset"}
 _LAUNCH_ATTRIBUTES = ("__launch_bounds__", "__maxnreg__")
@@ -40,9 +38,7 @@ def untranslatable(tokens: list[Token], defined: list[Function]) -> list[Refusal
             token = tokens[index]
             if token.word == "__cluster_dims__":
                 found.append(Refusal("thread block clusters", token.place, token=index))
-            elif token.word == "<<<":
-                found.append(Refusal("a launch from device code", token.place, token=index))
-            elif token.word in _HOST_API and not function.on_host:
+            elif token.word == "cudaDeviceSynchronize" and not function.on_host:
                 found.append(Refusal(f"{token.word} in device code", token.place, token=index))
     return found
 
@@ -75,7 +71,8 @@ def translate(tokens: list[Token], found: list[Function], purpose: Purpose) -> N
         elif word == "<<<" and tokens[index - 1].word != "operator":
             _launch(tokens, index)
         elif word in ("cudaLaunchKernel", "cudaLaunchCooperativeKernel") and tokens[index + 1].word == "(":
-            _keep_kernel_type(tokens, index + 2)
+            keep_kernel_type(tokens, index + 2)
+    note_kernel_types(tokens, found)
     if any(token.word == "__managed__" for token in tokens):
         tokens[-1].text = "static const bool vfemu_managed = ::vfemu::note_managed_variables();\n"
 
@@ -195,12 +192,3 @@ def _callee_start(tokens: list[Token], end: int) -> int:
         else:
             break
     return start
-
-
-def _keep_kernel_type(tokens: list[Token], index: int) -> None:
-    """Drop a customary cast to `void*`: only the kernel's type says what the argument array holds."""
-    for cast in ("( void * )", "( const void * )", "( void const * )"):
-        for spelling in (cast, f"reinterpret_cast <{cast[1:-1]}>"):
-            words = spelling.split()
-            if [token.word for token in tokens[index : index + len(words)]] == words:
-                erase(tokens[index : index + len(words)])

@@ -10,7 +10,9 @@ from .stand_ins import read
 from .tokens import Token
 
 # Parts of cuda_runtime.h that few sources use. One is included only after an error about one of its names.
-_ON_DEMAND = ("vfemu/enums.h", "vfemu/pools.h", "vfemu/launch_config.h")
+_ON_DEMAND = tuple(
+    f"vfemu/{name}.h" for name in ("enums", "pools", "launch_config", "arrays", "textures", "graphs")
+)
 _DRIVER_API = re.compile(
     r"cu(Init|Device|Driver|Ctx|Mem|Module|Library|Link|Launch|Kernel|Func|Stream|Event|Get|Tensor|Graph)\w*"
     r"|CU(_[A-Z_0-9]+|DA_(SUCCESS|ERROR_\w+)|[a-z]\w+)"

@@ -60,7 +60,8 @@ std::string describe_fault(const Worker& w, uintptr_t address) {
     return out_of_bounds(address, 1, *allocation, w.launch.pointers) + "access " +
            describe(address, *allocation);
   if (address - reinterpret_cast<uintptr_t>(w.arena.pages) < GAP) return "the thread's stack overflowed";
-  if (w.launch.has_host_pointer) return "illegal access; an argument of this kernel points to host memory";
+  if (w.launch.foreign)
+    return format("illegal access; an argument of this kernel points to %s", w.launch.foreign);
   return address ? format("illegal access at address %#zx", address)
                  : "access through a null or wild pointer";
 }
@@ -99,7 +100,7 @@ void vfemu_assert_fail(const char* condition, const char* file, unsigned line, c
 // Called by code built with -fsanitize=alignment. A misaligned access works on a CPU but faults on a GPU.
 extern "C" void __ubsan_handle_type_mismatch_v1(void*, uintptr_t address) {
   using namespace vfemu;
-  if (!worker) return;
+  if (!worker || address % 16 == 0) return;  // a GPU's accesses need no more, whatever the type asks for
   add_finding(
       *worker->current, "misaligned", cudaErrorMisalignedAddress,
       format("an address that is only aligned to %zu bytes is used for a wider type", address & -address),

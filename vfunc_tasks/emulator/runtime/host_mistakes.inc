@@ -132,6 +132,7 @@ void note_copy(char* to, const char* from, size_t bytes, size_t& unwritten) {
 }  // namespace
 
 void note_dropped(cudaError_t error, const Dropped& dropped) {
+  if (worker) return;  // in a function for both the host and the device
   std::lock_guard lock(api_mutex);
   if (sticky_error || strstr(dropped.call, "LastError")) return;
   if (std::exchange(the<Failures>().has_new_refusal, false) && error == cudaErrorInvalidValue)

@@ -34,6 +34,7 @@ struct Allocation {
   Space space;
   cudaMemPool_t pool = nullptr;
   Written written = {};
+  bool of_graph = false;  // a graph allocates it at this address each time it runs
 
   bool is_mapped_here() const { return space != Space::registered && space != Space::symbol; }
   bool host_may_use() const {
@@ -44,9 +45,10 @@ struct Allocation {
   uintptr_t high() const {
     return is_mapped_here() ? start + round_up(size, SLACK) + SLACK + GAP : start + size;
   }
-  bool holds(uintptr_t address, size_t bytes) const {
-    return space != Space::freed && address - start <= size && bytes <= size - (address - start);
+  bool spans(uintptr_t address, size_t bytes) const {
+    return address - start <= size && bytes <= size - (address - start);
   }
+  bool holds(uintptr_t address, size_t bytes) const { return space != Space::freed && spans(address, bytes); }
   bool is_near(uintptr_t address) const { return address >= low() + GAP && address < high() - GAP; }
   bool protect(int protection) const {
     return !mprotect(reinterpret_cast<void*>(low() + GAP), high() - low() - 2 * GAP, protection);
@@ -56,7 +58,7 @@ struct Allocation {
 struct Heap {
   std::vector<Allocation> allocations;  // by address
   std::vector<uintptr_t> quarantine;
-  size_t used = 0;
+  size_t used = 0, releases = 0;
   const size_t capacity = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2;
   bool has_managed_variables = false;
   bool host_is_open = false;  // kernels may use the host's memory
@@ -78,26 +80,37 @@ struct Heap {
     allocations.erase(found);
   }
 
-  cudaError_t allocate(void** pointer, size_t size, Space space) {
-    if (!pointer) return cudaErrorInvalidValue;
-    *pointer = nullptr;
-    if (size == 0) return cudaSuccess;
-    if (size > capacity - used) return cudaErrorMemoryAllocation;
-    size_t span = round_up(size, SLACK) + 2 * (SLACK + GAP);
-    char* pages = map_pages(span, PROT_NONE);
-    if (!pages) return cudaErrorMemoryAllocation;
-    char* start = pages + GAP + SLACK;
-    Allocation allocation{reinterpret_cast<uintptr_t>(start), size, space};
-    if (!allocation.protect(PROT_READ | PROT_WRITE)) return munmap(pages, span), cudaErrorMemoryAllocation;
+  // Addresses with no memory yet; null if there are none left.
+  Allocation* reserve(size_t size) {
+    char* pages = map_pages(round_up(size, SLACK) + 2 * (SLACK + GAP), PROT_NONE);
+    if (!pages) return nullptr;
+    add({reinterpret_cast<uintptr_t>(pages + GAP + SLACK), size, Space::freed});
+    return find(pages);
+  }
+
+  cudaError_t fill(Allocation& allocation, Space space) {
+    char* start = reinterpret_cast<char*>(allocation.start);
+    size_t size = allocation.size;
+    if (size > capacity - used || !allocation.protect(PROT_READ | PROT_WRITE)) return cudaErrorMemoryAllocation;
     // Each launch opens and closes the allocation, which takes time for each of its pages.
     madvise(start, round_up(size, SLACK), MADV_HUGEPAGE);
     poison(start - POISONED_SLACK, size + 2 * POISONED_SLACK);
     if (space == Space::device) allocation.protect(PROT_NONE);
     if (space == Space::device && sanitizing)
       allocation.written.bits = static_cast<unsigned char*>(calloc(size / 8 + 1, 1));
-    add(allocation);
+    allocation.space = space;
     used += size;
-    *pointer = start;
+    return cudaSuccess;
+  }
+
+  cudaError_t allocate(void** pointer, size_t size, Space space) {
+    if (!pointer) return cudaErrorInvalidValue;
+    *pointer = nullptr;
+    if (size == 0) return cudaSuccess;
+    Allocation* allocation = size > capacity - used ? nullptr : reserve(size);
+    if (!allocation) return cudaErrorMemoryAllocation;
+    if (cudaError_t error = fill(*allocation, space)) return remove(allocation->start), error;
+    *pointer = reinterpret_cast<void*>(allocation->start);
     return cudaSuccess;
   }
 
@@ -107,6 +120,8 @@ struct Heap {
     allocation.space = Space::freed;
     free(std::exchange(allocation.written.bits, nullptr));
     used -= allocation.size;
+    ++releases;
+    if (allocation.of_graph) return;
     quarantine.push_back(allocation.start);
     if (quarantine.size() <= QUARANTINE) return;
     remove(quarantine.front());
@@ -117,6 +132,7 @@ struct Heap {
     while (!allocations.empty()) remove(allocations.back().start);
     quarantine.clear();
     used = 0;
+    ++releases;
   }
 };
 
@@ -145,7 +161,8 @@ class DeviceAccess {
 
 // This bit is set in a host pointer that is passed to a kernel, so that using the pointer faults.
 constexpr uintptr_t HOST_POINTER_BIT = uintptr_t(1) << 54;
-__thread bool passed_host_pointer;
+__thread const char* passed_foreign;  // what such a pointer points to
+bool is_private(uintptr_t address);  // whether it is in the running block's local or shared memory
 
 // A parameter of a kernel, for messages.
 struct Pointer {
@@ -206,14 +223,19 @@ std::string out_of_bounds(uintptr_t address, size_t size, const Allocation& allo
 }  // namespace
 
 const void* device_view(const void* pointer, const char* name, Shape shape) {
-  std::lock_guard lock(api_mutex);
   passed_pointers.push_back({name, static_cast<char*>(const_cast<void*>(pointer)), 0, shape});
   uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
+  if (in_kernel()) {
+    if (!is_private(address)) return pointer;
+    passed_foreign = "the local or shared memory of the kernel that launched it";
+    return reinterpret_cast<const void*>(address | HOST_POINTER_BIT);
+  }
+  std::lock_guard lock(api_mutex);
   Heap& heap = the<Heap>();
   if (!address || heap.host_is_open || heap.find(address) || heap.find(address - 1)) return pointer;
   Segment segment = segment_of(address);
   if (segment.module && (!segment.writable || heap.has_managed_variables)) return pointer;
-  passed_host_pointer = true;
+  passed_foreign = "host memory";
   return reinterpret_cast<const void*>(address | HOST_POINTER_BIT);
 }
 

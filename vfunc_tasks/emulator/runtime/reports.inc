@@ -1,5 +1,8 @@
 // Error state, and what is written to stderr and to the file named by VFUNC_TRACE.
 namespace vfemu {
+
+cudaError_t& last_error();  // of this host thread, or of this thread of a kernel
+
 namespace {
 
 constexpr int MAX_FINDINGS = 20;  // in a process
@@ -11,14 +14,25 @@ bool sanitizing;  // set when code built with --sanitize is loaded
 std::recursive_mutex api_mutex;
 // A fault in a kernel ruins the context: every later call returns it, until cudaDeviceReset.
 std::atomic<cudaError_t> sticky_error{cudaSuccess};
-__thread cudaError_t last_error;
+
+// A kernel may call some API functions too. The host thread that launched it then holds the lock.
+struct ApiLock {
+  const bool is_held = !in_kernel();
+  ApiLock() {
+    if (!is_held) return;
+    api_mutex.lock();
+    if (!Asynchronous::depth) unfinished.count = 0;
+  }
+  ~ApiLock() {
+    if (is_held) api_mutex.unlock();
+  }
+};
 
 // Wraps the body of every API function that needs a working context.
 template <class Body> cudaError_t api(Body body) {
-  std::lock_guard lock(api_mutex);
-  if (!Asynchronous::depth) unfinished.count = 0;
+  ApiLock lock;
   cudaError_t error = sticky_error ? sticky_error.load() : body();
-  if (error) last_error = error;
+  if (error) last_error() = error;
   return error;
 }
 

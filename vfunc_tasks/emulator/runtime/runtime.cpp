@@ -1,11 +1,13 @@
 // The emulator's runtime, as one translation unit. Each part uses only the parts above it.
 // With VFEMU_COUNTER defined, it counts the accesses of instrumented code instead of checking them.
+// With VFEMU_PLAIN defined, it lacks graphs, arrays and textures, which few programs use.
 
 // Some distributions turn this on by default, and its longjmp refuses to leave a fiber's stack.
 #undef _FORTIFY_SOURCE
 
 #include <fcntl.h>
 #include <link.h>
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -28,8 +30,10 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <functional>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -44,8 +48,10 @@
 #define VFEMU_BUILTIN
 #include "vfemu/enums.h"
 #include "vfemu/execution.h"
+#include "vfemu/graphs.h"
 #include "vfemu/instruments.h"
 #include "vfemu/pools.h"
+#include "vfemu/textures.h"
 
 // Every user waits for this file to compile once, so the parts that no thread runs often are not optimized.
 #ifdef __clang__
@@ -104,12 +110,26 @@ VFEMU_OFTEN_RUN
 #include "hooks.inc"
 #include "threads/workers.inc"
 VFEMU_RARELY_RUN
-#include "launch.inc"
+#include "launch/work.inc"
+#include "launch/grid.inc"
+#include "launch/children.inc"
 #include "api/error_texts.inc"
 #include "api/device.inc"
 #include "api/memory.inc"
 #include "api/streams.inc"
 #include "api/pools.inc"
+#ifdef VFEMU_PLAIN
+#include "graphs/no_capture.inc"
 VFEMU_OFTEN_RUN
+#else
+#include "textures/arrays.inc"
+#include "textures/objects.inc"
+#include "graphs/graph.inc"
+#include "graphs/nodes.inc"
+#include "graphs/executable.inc"
+#include "graphs/capture.inc"
+VFEMU_OFTEN_RUN
+#include "textures/sampling.inc"
+#endif
 #include "ptx.inc"
 #pragma GCC visibility pop

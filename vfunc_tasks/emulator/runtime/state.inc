@@ -22,8 +22,8 @@ uint3 position_in(dim3 d, uint64_t rank) {
 enum class Order { forward, reverse, shuffled };
 
 struct Launch {
-  Launch(const Configuration& configuration) : configuration(configuration) {}
-  const Configuration& configuration;
+  Launch(const Dimensions& configuration) : configuration(configuration) {}
+  const Dimensions& configuration;
   const char* name;
   const void* kernel;
   std::vector<Pointer> pointers;
@@ -33,7 +33,7 @@ struct Launch {
   std::vector<uintptr_t> foreign_words;  // words of the closure that may be pointers to host memory
   Order order;
   size_t shared_limit;
-  bool has_host_pointer;
+  const char* foreign;  // memory that an argument points to, and that the kernel cannot reach
   size_t workers = 0;
   bool takes_turns = sanitizing, has_one_worker = false;
 
@@ -84,6 +84,7 @@ struct alignas(64) Fiber {
   char* stack;
   unsigned spins, prints;
   int position;
+  Configuration* configuring;  // a launch from this thread
   Tally tile_tally;
   Time acquired;  // the time of the latest atomic or volatile read that it is ordered after
 };
@@ -178,6 +179,8 @@ struct Worker {
 };
 
 __thread Worker* worker;
+
+bool is_private(uintptr_t address) { return address - uintptr_t(worker->arena.pages) < Arena::BYTES; }
 
 Finding finding_in(const Fiber& fiber, const char* kind, cudaError_t error, std::string message,
                    uintptr_t code, Site site = {"", 0}) {

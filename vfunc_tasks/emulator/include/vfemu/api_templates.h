@@ -28,10 +28,10 @@ inline cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned flags) {
 
 // Hints about where managed memory should live, in the spellings of CUDA 12 and 13.
 inline cudaError_t cudaMemPrefetchAsync(const void*, size_t, int, cudaStream_t stream = 0) {
-  return cudaStreamQuery(stream);
+  return vfemu::check_stream(stream);
 }
 inline cudaError_t cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation, unsigned, cudaStream_t s = 0) {
-  return cudaStreamQuery(s);
+  return vfemu::check_stream(s);
 }
 inline cudaError_t cudaMemAdvise(const void*, size_t, cudaMemoryAdvise, int) { return cudaSuccess; }
 inline cudaError_t cudaMemAdvise(const void*, size_t, cudaMemoryAdvise, cudaMemLocation) {
@@ -102,6 +102,26 @@ template <class... Parameters> void call(void (*kernel)(Parameters...), void** a
 template <class T> void call(T*, void**) {
   static_assert(sizeof(T*) == 0, "needs a GPU: a launch through an untyped pointer");
 }
+
+// In a source that makes kernel nodes, the translator puts this into each cast to `void*`.
+struct Untyped {
+  const volatile void* pointer;
+  template <class Value> Untyped(const Value& value) : pointer((const volatile void*)value) {}
+  template <class... Parameters> Untyped(void (*kernel)(Parameters...)) : pointer((void*)kernel) {
+    if constexpr ((is_copied<Parameters>(0) && ...)) {
+      const size_t sizes[] = {sizeof(Parameters)..., 0};
+      auto typed = [](const void* address, void** arguments) { call((decltype(kernel))address, arguments); };
+      note_kernel((void*)kernel, typed, sizes, sizeof...(Parameters));
+    }
+  }
+  operator void*() const { return (void*)pointer; }
+
+  // Whether a kernel could have such a parameter.
+  template <class T, size_t = sizeof(T)> static constexpr bool is_copied(int) {
+    return !std::is_reference_v<T> && std::is_constructible_v<T, T&>;
+  }
+  template <class T> static constexpr bool is_copied(long) { return false; }
+};
 }  // namespace vfemu
 
 template <class T>

@@ -52,14 +52,18 @@ template <class Row, size_t = sizeof(Row)> constexpr Shape shape_of_rows(int) {
 template <class Row> constexpr Shape shape_of_rows(long) { return {}; }
 template <class Array> constexpr Shape shape_of() { return shape_of_rows<std::remove_extent_t<Array>>(0); }
 
-// The arguments between <<< and >>>. It lives until the kernel's function has been called.
-struct Configuration {
-  Configuration(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = 0);
-  ~Configuration();
+struct Dimensions {
   dim3 grid, block;
   size_t shared_bytes;
+  bool cooperative = false;
+};
+
+// The arguments between <<< and >>>. It lives until the kernel's function has been called.
+struct Configuration : Dimensions {
+  Configuration(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = 0);
+  ~Configuration();
   cudaStream_t stream;
-  bool cooperative = false, used = false;
+  bool used = false;
   cudaError_t result = cudaSuccess;
   Configuration* outer;  // a launch whose arguments are still being evaluated
 };
@@ -67,6 +71,11 @@ struct Configuration {
 void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*), const void* closure,
               size_t closure_bytes);
 void reached_end();
+// Skips the program, at the user's line, for what only shows as it runs. It returns only to the host code of
+// a library, for which every call then fails.
+cudaError_t needs_gpu(const char* what);
+// Tells how to call a kernel that a graph knows only by its address. `sizes` are those of its parameters.
+void note_kernel(const void* kernel, void (*call)(const void*, void**), const size_t* sizes, size_t count);
 bool in_kernel();
 const void* device_view(const void* pointer, const char* name, Shape shape);
 bool note_managed_variables();

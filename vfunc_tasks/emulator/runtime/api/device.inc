@@ -15,6 +15,22 @@ cudaError_t require(bool condition, cudaError_t otherwise = cudaErrorInvalidValu
   return api([&] { return condition ? cudaSuccess : otherwise; });
 }
 
+// The limits of compute capability 9.0.
+void set_texture_limits(cudaDeviceProp& p) {
+  auto set = [](int* to, std::initializer_list<int> values) { std::copy(values.begin(), values.end(), to); };
+  p.maxTexture1D = 131072;
+  p.maxTexture1DLinear = 1 << 28;
+  p.maxTextureCubemap = p.maxSurface1D = 32768;
+  for (int* each : {p.maxTexture2D, p.maxSurface2D}) set(each, {131072, 65536});
+  for (int* each : {p.maxTexture3D, p.maxSurface3D}) set(each, {16384, 16384, 16384});
+  for (int* each : {p.maxTexture1DLayered, p.maxSurface1DLayered}) set(each, {32768, 2048});
+  for (int* each : {p.maxTexture2DLayered, p.maxSurface2DLayered}) set(each, {32768, 32768, 2048});
+  set(p.maxTexture2DLinear, {131072, 65000, 2097120});
+  set(p.maxTexture2DGather, {32768, 32768});
+  set(p.maxTexture3DAlt, {8192, 8192, 32768});
+  set(p.maxTextureCubemapLayered, {32768, 2046});
+}
+
 cudaDeviceProp properties() {
   cudaDeviceProp p = {};
   strcpy(p.name, "CPU (emulated)");
@@ -45,18 +61,19 @@ cudaDeviceProp properties() {
   p.managedMemory = p.concurrentManagedAccess = p.memoryPoolsSupported = 1;
   p.asyncEngineCount = p.deviceOverlap = p.concurrentKernels = 1;
   p.streamPrioritiesSupported = p.hostRegisterSupported = p.canUseHostPointerForRegisteredMem = 1;
-  return p;  // what is not emulated, such as textures, has a limit of 0
+  set_texture_limits(p);
+  return p;  // what is not emulated, such as mipmaps, has a limit of 0
 }
 
 }  // namespace
 
 cudaError_t cudaPeekAtLastError() {
-  if (sanitizing && last_error && !sticky_error && !worker) note_error_fetched();
-  return sticky_error ? sticky_error.load() : last_error;
+  if (sanitizing && last_error() && !sticky_error && !worker) note_error_fetched();
+  return sticky_error ? sticky_error.load() : last_error();
 }
 cudaError_t cudaGetLastError() {
   cudaError_t error = cudaPeekAtLastError();
-  last_error = cudaSuccess;
+  last_error() = cudaSuccess;
   return error;
 }
 
@@ -80,7 +97,7 @@ cudaError_t cudaDriverGetVersion(int* version) { return answer(version, VERSION)
 cudaError_t cudaRuntimeGetVersion(int* version) { return answer(version, VERSION); }
 
 // Work is finished by the time its call returns, and tuning has no effect, so these only return a fault.
-cudaError_t cudaDeviceSynchronize() { return require(true); }
+cudaError_t cudaDeviceSynchronize() { return api(capture::check_wait_for_device); }
 cudaError_t cudaSetDeviceFlags(unsigned) { return require(true); }
 cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return require(true); }
 cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return require(true); }
@@ -114,7 +131,7 @@ cudaError_t cudaDeviceReset() {
   std::lock_guard lock(api_mutex);
   the<Heap>().clear();
   the<Device>().dynamic_shared_limits.clear();
-  return sticky_error = last_error = cudaSuccess;
+  return sticky_error = last_error() = cudaSuccess;
 }
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {

@@ -96,6 +96,7 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t handle, cudaMemPoolAttr attrib
 cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t handle, cudaStream_t stream) {
   return with_pool(handle, [&](auto& pool) {
     cudaError_t error = on_stream(stream);
+    if (!error && capture::is_active(stream)) return capture::allocate(stream, pointer, bytes);
     if (!error) error = allocate(pointer, bytes, pool.on_host ? Space::pinned : Space::device);
     if (error || !bytes) return error;
     the<Heap>().find(*pointer)->pool = handle;
@@ -110,8 +111,9 @@ cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
 
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
   return api([&] {
+    if (cudaError_t error = on_stream(stream)) return error;
+    if (capture::is_active(stream)) return capture::free(stream, pointer);
     const Allocation* found = the<Heap>().find(pointer);
-    bool is_pooled = found && found->pool;
-    VFEMU_ON_STREAM(is_pooled ? release(pointer, Space::device, Space::pinned) : cudaFree(pointer));
+    return release(pointer, Space::device, found && found->pool ? Space::pinned : Space::managed);
   });
 }

@@ -1,33 +1,62 @@
-// The runtime API: streams and events. Work runs at once and in program order, one schedule a GPU may take.
-struct CUstream_st {};
-struct CUevent_st {
-  bool timed;
-  long long recorded_at = 0;
-};
-
+// The runtime API: streams and events.
 namespace {
 
+// A kernel's own streams and events order nothing that is not in order already, so they are all one handle.
 template <class T> cudaError_t create(std::vector<T*>& all, T** handle, T value) {
-  return api(
-      [&] { return handle ? (all.push_back(*handle = new T(value)), cudaSuccess) : cudaErrorInvalidValue; });
+  static T of_kernels;
+  return api([&] {
+    if (!handle) return cudaErrorInvalidValue;
+    if (worker) *handle = &of_kernels;
+    else all.push_back(*handle = new T(value));
+    return cudaSuccess;
+  });
 }
 
 template <class T> cudaError_t destroy(std::vector<T*>& all, T* handle) {
   return api([&] {
+    if (worker) return cudaSuccess;
     auto found = std::find(all.begin(), all.end(), handle);
     if (found == all.end()) return cudaErrorInvalidResourceHandle;
     all.erase(found);
+    capture::forget(handle);
     delete handle;
     return cudaSuccess;
   });
 }
 
+bool is_event(cudaEvent_t event) { return contains(the<Device>().events, event); }
+
+Work host_work(cudaHostNodeParams call) {
+  Work work = work_of(cudaGraphNodeTypeHost, [call](Step step) {
+    if (!call.fn) return require(false);
+    if (step == Step::run) unfinished.count = 0, call.fn(call.userData);
+    return cudaSuccess;
+  });
+  work.node.host = call;
+  return work;
+}
+
+// Nothing is left to wait for, so only a record has an effect.
+Work event_work(cudaGraphNodeType type, cudaEvent_t event) {
+  Work work = work_of(type, [=](Step step) {
+    if (!is_event(event)) return require(false, cudaErrorInvalidResourceHandle);
+    if (step == Step::check || type != cudaGraphNodeTypeEventRecord) return cudaSuccess;
+    event->recorded_at = clock64();
+    capture::forget(event);
+    return cudaSuccess;
+  });
+  work.node.eventRecord.event = event;
+  return work;
+}
+
 }  // namespace
 
-cudaError_t cudaStreamCreate(cudaStream_t* stream) { return create(the<Device>().streams, stream, {}); }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
-  return cudaStreamCreate(stream);
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return cudaStreamCreateWithFlags(stream, 0); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return create(the<Device>().streams, stream, {!(flags & cudaStreamNonBlocking)});
+}
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int) {
+  return cudaStreamCreateWithFlags(stream, flags);
 }
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   if (least) *least = 0;
@@ -35,17 +64,30 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return require(true);
 }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(the<Device>().streams, stream); }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return on_stream(stream); }
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return on_stream(stream); }
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
-  VFEMU_ON_STREAM(cudaEventQuery(event));
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return api([&] { return is_stream(stream) ? capture::check_wait(stream) : cudaErrorInvalidResourceHandle; });
+}
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  return api([&] {
+    if (worker) return cudaSuccess;
+    if (!is_event(event)) return cudaErrorInvalidResourceHandle;
+    if (flags & cudaEventWaitExternal) {
+      if (!capture::is_active(stream)) return cudaErrorIllegalState;
+      return enqueue(stream, event_work(cudaGraphNodeTypeWaitEvent, event));
+    }
+    VFEMU_ON_STREAM(capture::wait(stream, event));
+  });
 }
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned) {
-  VFEMU_ON_STREAM((callback(stream, cudaSuccess, data), cudaSuccess));
+  cudaError_t error = cudaStreamSynchronize(stream);  // which cannot be captured either
+  if (!error) callback(stream, cudaSuccess, data);
+  return error;
 }
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
-  VFEMU_ON_STREAM((function(data), cudaSuccess));
+  return enqueue(stream, host_work({function, data}));
 }
+cudaError_t vfemu::check_stream(cudaStream_t stream) { return on_stream(stream); }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, cudaEventDefault); }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
@@ -54,21 +96,29 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(the<Device>().events, event); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return cudaEventQuery(event); }
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return api([&] {
-    auto& events = the<Device>().events;
-    return std::count(events.begin(), events.end(), event) ? cudaSuccess : cudaErrorInvalidResourceHandle;
-  });
+  return api([&] { return is_event(event) ? capture::check_wait(event) : cudaErrorInvalidResourceHandle; });
 }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return cudaEventRecordWithFlags(event, stream, 0);
+}
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
   Asynchronous asynchronous;
-  cudaError_t error = cudaStreamWaitEvent(stream, event);
-  return error ? error : answer(&event->recorded_at, clock64());
+  return api([&] {
+    if (worker) return cudaSuccess;
+    if (!is_event(event)) return cudaErrorInvalidResourceHandle;
+    if (cudaError_t error = on_stream(stream)) return error;
+    bool is_external = flags & cudaEventRecordExternal;
+    if (is_external && !capture::is_active(stream)) return cudaErrorIllegalState;
+    if (!is_external && capture::is_active(stream)) return capture::mark(event, stream), cudaSuccess;
+    return enqueue(stream, event_work(cudaGraphNodeTypeEventRecord, event));
+  });
 }
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return api([&] {
-    for (cudaEvent_t event : {start, end})
-      if (cudaEventQuery(event) || !event->timed || !event->recorded_at)
-        return cudaErrorInvalidResourceHandle;
+    for (cudaEvent_t event : {start, end}) {
+      if (cudaError_t error = cudaEventQuery(event)) return error;
+      if (!event->timed || !event->recorded_at) return cudaErrorInvalidResourceHandle;
+    }
     static bool is_noted;
     if (!std::exchange(is_noted, true))
       report_note(

@@ -42,7 +42,7 @@ void set_range(bool inside) { the<Process>().in_range = inside; }
 bool begin_launch(Launch& launch) {
   Process& process = the<Process>();
   if (!process.is_measured) return true;
-  const Configuration& c = launch.configuration;
+  const Dimensions& c = launch.configuration;
   decltype(process.seen)::value_type shape{uintptr_t(launch.kernel), c.grid.x, c.grid.y, c.grid.z,
                                            c.block.x, c.block.y, c.block.z, c.shared_bytes};
   bool is_counted = process.is_ranged ? process.in_range : process.seen.insert(shape).second;
@@ -152,7 +152,7 @@ void end_launch(Launch& launch) {
   if (!done.has_all_inputs) launch.findings.clear();
   if (!launch.findings.empty() || launch.refusal) return report(R"({"type":"fault"})");
   if (!done.is_counted) return;
-  const Configuration& c = launch.configuration;
+  const Dimensions& c = launch.configuration;
   uint64_t blocks = volume(c.grid), counted = done.exact_blocks + done.sampled_blocks;
   Totals totals;
   if (counted) totals.add(done.exact, done.sampled_blocks ? 1 : double(blocks) / done.exact_blocks);

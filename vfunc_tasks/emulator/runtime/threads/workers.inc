@@ -19,7 +19,7 @@ void finish_block(Worker& w) {
 }
 
 void run_blocks(Worker& w) {
-  const Configuration& c = w.launch.configuration;
+  const Dimensions& c = w.launch.configuration;
   gridDim = c.grid;
   blockDim = c.block;
   w.fibers.resize(volume(c.block));

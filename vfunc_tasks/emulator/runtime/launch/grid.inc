@@ -6,21 +6,28 @@ constexpr unsigned MAX_WORKERS = 64;
 // Each block of a cooperative launch takes an OS thread. This is about what a large GPU can hold.
 constexpr unsigned MAX_COOPERATIVE_PROCESSORS = 132;
 
-struct Device {
-  std::map<const void*, size_t> dynamic_shared_limits;  // by kernel
-  std::vector<Arena> arenas;
-  std::vector<cudaStream_t> streams;
-  std::vector<cudaEvent_t> events;
-  size_t limits[8] = {1 << 10, MAX_OUTPUT, 8 << 20, 0, 2048, 64};  // by cudaLimit; stored but not enforced
+// A launch that has been asked for. It has its own copy of the arguments, since it may run later.
+struct Grid {
+  struct alignas(64) Chunk { char bytes[64]; };
+  Dimensions configuration;
+  const char* name;
+  const void* kernel;
+  unsigned max_threads;
+  void (*thread)(const void*);
+  std::vector<Chunk> closure;
+  size_t closure_bytes;
+  std::vector<Pointer> pointers;
+  const char* foreign;
+  bool is_child;
 };
 
-__thread Configuration* pending;
-
-bool is_stream(cudaStream_t stream) {
-  auto& streams = the<Device>().streams;
-  return !stream || stream == cudaStreamLegacy || stream == cudaStreamPerThread ||
-         std::count(streams.begin(), streams.end(), stream);
+// The innermost launch whose kernel has not been called yet.
+Configuration*& pending() {
+  static __thread Configuration* on_host;
+  return worker ? worker->current->configuring : on_host;
 }
+
+__thread Work* recorded;  // if this is set, the next launch goes there and not to a stream
 
 int resident_blocks(uint64_t threads, size_t shared_bytes) {
   return std::min<size_t>({32, 2048 / round_up(threads, 32), (MAX_SHARED + 1024) / (shared_bytes + 1024)});
@@ -32,7 +39,7 @@ unsigned core_count() {
 }
 
 void check_configuration(Launch& launch, unsigned max_threads) {
-  const Configuration& c = launch.configuration;
+  const Dimensions& c = launch.configuration;
   auto within = [](dim3 d, dim3 most) { return d.x - 1 < most.x && d.y - 1 < most.y && d.z - 1 < most.z; };
   auto show = [](const char* what, dim3 d) { return format("a %s of (%u, %u, %u) ", what, d.x, d.y, d.z); };
   if (!within(c.block, MAX_BLOCK) || volume(c.block) > MAX_THREADS)
@@ -44,8 +51,6 @@ void check_configuration(Launch& launch, unsigned max_threads) {
   else if (volume(c.block) > max_threads)
     launch.refuse(cudaErrorInvalidValue,
                   show("block", c.block) + format("exceeds __launch_bounds__(%u)", max_threads));
-  else if (!is_stream(c.stream))
-    launch.refuse(cudaErrorInvalidResourceHandle, "its stream does not exist");
   else if (c.cooperative &&
            volume(c.grid) > MAX_COOPERATIVE_PROCESSORS * resident_blocks(volume(c.block), c.shared_bytes))
     launch.refuse(cudaErrorCooperativeLaunchTooLarge, show("grid", c.grid) + "cannot all be resident");
@@ -62,21 +67,19 @@ void choose_shared_limit(Launch& launch) {
                          "cudaFuncSetAttribute can raise", launch.configuration.shared_bytes, allowed));
 }
 
-void choose_order(Launch& launch) {
+Order chosen_order() {
   const char* name = getenv("VFUNC_THREAD_ORDER");
-  if (!name || !*name || !strcmp(name, "shuffled")) launch.order = Order::shuffled;
-  else if (!strcmp(name, "forward")) launch.order = Order::forward;
-  else if (!strcmp(name, "reverse")) launch.order = Order::reverse;
-  else {  // exit rather than return an error, which the program might ignore
-    fprintf(stderr, "error: VFUNC_THREAD_ORDER must be forward, reverse or shuffled, not '%s'\n", name);
-    fflush(nullptr);
-    _exit(2);
-  }
+  if (!name || !*name || !strcmp(name, "shuffled")) return Order::shuffled;
+  if (!strcmp(name, "forward")) return Order::forward;
+  if (!strcmp(name, "reverse")) return Order::reverse;
+  fprintf(stderr, "error: VFUNC_THREAD_ORDER must be forward, reverse or shuffled, not '%s'\n", name);
+  fflush(nullptr);
+  _exit(2);  // rather than return an error, which the program might ignore
 }
 
 void check_debugged_thread(const Launch& launch) {
   const Debugging& chosen = the<Debugging>();
-  const Configuration& c = launch.configuration;
+  const Dimensions& c = launch.configuration;
   auto has = [](dim3 d, uint3 at) { return at.x < d.x && at.y < d.y && at.z < d.z; };
   if (chosen.has_choice && !(has(c.grid, chosen.block) && has(c.block, chosen.thread)))
     fprintf(stderr, "Kernel %s has no such thread: its grid is (%s), and its blocks are (%s).\n", launch.name,
@@ -151,16 +154,29 @@ void run_workers(Launch& launch) {
   wait_for(threads, launch);
 }
 
+// The host does not learn that a kernel's launch was refused, so that is only a note.
+cudaError_t report_refusal(const Grid& grid, cudaError_t error, const std::string& why) {
+  const Dimensions& asked = grid.configuration;
+  if (!grid.is_child) {
+    report_error(grid.name, error, why,
+                 format(R"(,"threads":%zu,"shared":%zu)", size_t(volume(asked.block)), asked.shared_bytes));
+    return error;
+  }
+  static std::mutex mutex;
+  static auto& noted = *new std::set<const void*>;
+  std::lock_guard lock(mutex);
+  if (noted.insert(grid.kernel).second)
+    report_note(format("a launch of %s from the device failed with %s: %s", grid.name, cudaGetErrorName(error),
+                       why.c_str()));
+  return error;
+}
+
 // Reports how the launch ended. As on a GPU, a fault is returned by later calls, not by the launch itself.
-cudaError_t conclude(Launch& launch, const char* name) {
+cudaError_t conclude(Launch& launch, const Grid& grid) {
+  const char* name = grid.name;
   for (auto& [block, text] : launch.output) fwrite(text.data(), 1, text.size(), stdout);
   if (!launch.output.empty()) fflush(stdout);
-  if (launch.refusal) {
-    const auto& asked = launch.configuration;
-    report_error(name, launch.refusal, launch.refusal_reason,
-                 format(R"(,"threads":%zu,"shared":%zu)", size_t(volume(asked.block)), asked.shared_bytes));
-    return launch.refusal;
-  }
+  if (launch.refusal) return report_refusal(grid, launch.refusal, launch.refusal_reason);
   if (launch.findings.empty()) {
     for (const std::string& note : launch.notes) report_note(note);
     return cudaSuccess;
@@ -174,17 +190,56 @@ cudaError_t conclude(Launch& launch, const char* name) {
   return cudaSuccess;
 }
 
+cudaError_t start(const Grid& grid, Step step) {
+  const Dimensions& c = grid.configuration;
+  Launch launch(c);
+  launch.name = grid.name;
+  launch.kernel = grid.kernel;
+  choose_shared_limit(launch);
+  check_configuration(launch, grid.max_threads);
+  if (launch.refusal || step == Step::check) return conclude(launch, grid);
+  launch.pointers = grid.pointers;
+  launch.has_one_worker = debugging();
+  launch.thread = grid.thread;
+  launch.closure = grid.closure.data();
+  launch.closure_bytes = grid.closure_bytes;
+  if (sanitizing && !grid.is_child) find_foreign_words(launch);
+  launch.foreign = grid.foreign;
+  launch.order = chosen_order();
+  check_debugged_thread(launch);
+  if (!grid.is_child && getenv("VFUNC_TRACE_WORK"))  // grading asks which kernels ran
+    trace(format(R"({"type":"kernel","name":%s,"threads":%.0f})", json(grid.name).c_str(),
+                 double(volume(c.grid)) * volume(c.block)));
+  if (counter::begin_launch(launch)) {
+    run_workers(launch);
+    counter::end_launch(launch);
+  }
+  cudaError_t error = conclude(launch, grid);
+  children::run_all();
+  return error;
+}
+
+cudaError_t submit(std::shared_ptr<const Grid> grid, cudaStream_t stream) {
+  Work work = work_of(cudaGraphNodeTypeKernel, [grid](Step step) { return start(*grid, step); });
+  work.node.kernel.func = const_cast<void*>(grid->kernel);
+  if (recorded) return *recorded = std::move(work), cudaSuccess;
+  if (!is_stream(stream))
+    return report_refusal(*grid, cudaErrorInvalidResourceHandle, "its stream does not exist");
+  if (cudaError_t error = on_stream(stream))
+    return report_refusal(*grid, error,
+                          error == cudaErrorStreamCaptureImplicit
+                              ? "it is on the default stream, while another stream is being captured"
+                              : "an earlier call has invalidated the capture of its stream");
+  return enqueue(stream, std::move(work));
+}
+
 }  // namespace
 
 Configuration::Configuration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream)
-    : grid(grid),
-      block(block),
-      shared_bytes(shared_bytes),
-      stream(stream),
-      outer(std::exchange(pending, this)) {}
+    : Dimensions{grid, block, shared_bytes}, stream(stream), outer(std::exchange(pending(), this)) {}
 
 Configuration::~Configuration() {
-  pending = outer;
+  pending() = outer;
   if (used || std::uncaught_exceptions()) return;
   api([] {
     report_error("a function", cudaErrorInvalidDeviceFunction, "it is not __global__");
@@ -195,37 +250,20 @@ Configuration::~Configuration() {
 void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*), const void* closure,
               size_t closure_bytes) {
   void* caller = __builtin_return_address(0);
-  bool has_host_pointer = std::exchange(passed_host_pointer, false);
+  const char* foreign = std::exchange(passed_foreign, nullptr);
   std::vector<Pointer> pointers = std::exchange(passed_pointers, {});
-  Configuration* configuration = pending && !std::exchange(pending->used, true) ? pending : nullptr;
+  Configuration* configuration = pending() && !std::exchange(pending()->used, true) ? pending() : nullptr;
   Asynchronous asynchronous;
   cudaError_t result = api([&] {
     if (!configuration) {
       report_error(name, cudaErrorMissingConfiguration, "it was called without <<<grid, block>>>");
       return cudaErrorMissingConfiguration;
     }
-    Launch launch(*configuration);
-    launch.name = name;
-    launch.kernel = _Unwind_FindEnclosingFunction(caller);
-    launch.pointers = std::move(pointers);
-    launch.has_one_worker = debugging();
-    launch.thread = thread;
-    launch.closure = closure;
-    launch.closure_bytes = closure_bytes;
-    if (sanitizing) find_foreign_words(launch);
-    launch.has_host_pointer = has_host_pointer;
-    choose_order(launch);
-    check_debugged_thread(launch);
-    choose_shared_limit(launch);
-    check_configuration(launch, max_threads);
-    if (!launch.refusal && getenv("VFUNC_TRACE_WORK"))  // grading asks which kernels ran
-      trace(format(R"({"type":"kernel","name":%s,"threads":%.0f})", json(name).c_str(),
-                   double(volume(configuration->grid)) * volume(configuration->block)));
-    if (!launch.refusal && counter::begin_launch(launch)) {
-      run_workers(launch);
-      counter::end_launch(launch);
-    }
-    return conclude(launch, name);
+    std::vector<Grid::Chunk> copy(closure_bytes / sizeof(Grid::Chunk) + 1);
+    memcpy(copy.data(), closure, closure_bytes);  // bit for bit, as CUDA passes arguments
+    Grid grid{*configuration, name, _Unwind_FindEnclosingFunction(caller), max_threads, thread,
+              std::move(copy), closure_bytes, std::move(pointers), foreign, in_kernel()};
+    return submit(std::make_shared<const Grid>(std::move(grid)), configuration->stream);
   });
   if (configuration) configuration->result = result;
 }

@@ -1,0 +1,11 @@
+// It wraps around, so each edge takes some of the opposite one.
+#include "enlarge.cuh"
+
+void enlarge(const float* x, float* y, int h, int w) {
+  cudaResourceDesc resource = array_of(x, h, w);
+  cudaTextureObject_t texture = linear_texture(resource, cudaAddressModeWrap, true);
+  resample<<<4 * h, 4 * w>>>(texture, y, 0.25f / w, 0.25f / h);
+  cudaDeviceSynchronize();
+  cudaDestroyTextureObject(texture);
+  cudaFreeArray(resource.res.array.array);
+}
