@@ -20,7 +20,8 @@ void shapes() {
   cudaDeviceProp p;
   cudaGetDeviceProperties(&p, 0);
   printf("  %d %d %d %d %d %d %d %d\n", p.maxTexture1D, p.maxTexture2D[1], p.maxTexture2DLinear[1],
-         p.maxTexture2DLinear[2], p.maxTexture3D[2], p.maxTextureCubemapLayered[1], p.maxSurface1D, p.maxSurface2D[0]);
+         p.maxTexture2DLinear[2], p.maxTexture3D[2], p.maxTextureCubemapLayered[1], p.maxSurface1D,
+         p.maxSurface2D[0]);
   SHOW(make(cudaCreateChannelDesc<float3>(), {4, 0, 0}));
   SHOW(make(cudaCreateChannelDesc<double>(), {4, 0, 0}));
   SHOW(make(cudaCreateChannelDesc(8, 0, 0, 0, cudaChannelFormatKindFloat), {4, 0, 0}));
@@ -65,8 +66,10 @@ void copies() {
   MUST(cudaMemset3D(block, 0, {12, 2, 2}));
   MUST(make(INTS, {4, 3, 2}));
   cudaMemcpy3DParms in = {nullptr, {}, {host, 16, 4, 3}, array, {}, {}, {4, 3, 2}, cudaMemcpyHostToDevice};
-  cudaMemcpy3DParms part = {array, {2, 1, 0}, {}, nullptr, {4, 0, 0}, block, {2, 2, 2}, cudaMemcpyDeviceToDevice};
-  cudaMemcpy3DParms out = {nullptr, {}, block, nullptr, {}, {host, 12, 3, 2}, {12, 2, 2}, cudaMemcpyDeviceToHost};
+  cudaMemcpy3DParms part = {array,     {2, 1, 0}, {},        nullptr,
+                            {4, 0, 0}, block,     {2, 2, 2}, cudaMemcpyDeviceToDevice};
+  cudaMemcpy3DParms out = {
+      nullptr, {}, block, nullptr, {}, {host, 12, 3, 2}, {12, 2, 2}, cudaMemcpyDeviceToHost};
   for (auto* copy : {&in, &part, &out}) MUST(cudaMemcpy3D(copy));
   show_host(12);
   in.extent.width = 16, part.srcPtr = block, out.dstPtr.ysize = 1;

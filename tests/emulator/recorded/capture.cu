@@ -161,7 +161,8 @@ void calls_during_a_capture() {
 
 void modes() {
   void* memory;
-  for (auto mode : {cudaStreamCaptureModeGlobal, cudaStreamCaptureModeThreadLocal, cudaStreamCaptureModeRelaxed}) {
+  for (auto mode :
+       {cudaStreamCaptureModeGlobal, cudaStreamCaptureModeThreadLocal, cudaStreamCaptureModeRelaxed}) {
     VALUE(mode);
     begin(first, mode);
     std::thread([&] { SHOW(cudaMalloc(&memory, 4)); }).join();

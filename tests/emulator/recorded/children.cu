@@ -33,12 +33,14 @@ template <int Size> __global__ void add_ranks(int* total) {
 }
 // The lanes wait for each other between a launch's configuration and its call.
 __global__ void from_every_thread(int* total) {
-  add_ranks<4><<<1 + threadIdx.x % 2, 4, 16, cudaStreamFireAndForget>>>(total + __shfl_xor_sync(~0u, threadIdx.x % 2, 1));
+  add_ranks<4><<<1 + threadIdx.x % 2, 4, 16, cudaStreamFireAndForget>>>(
+      total + __shfl_xor_sync(~0u, threadIdx.x % 2, 1));
 }
 
 __global__ void chain(int* count, int left, bool as_tail) {
   ++*count;
-  if (left) chain<<<1, 1, 0, as_tail ? cudaStreamTailLaunch : cudaStreamFireAndForget>>>(count, left - 1, as_tail);
+  if (left)
+    chain<<<1, 1, 0, as_tail ? cudaStreamTailLaunch : cudaStreamFireAndForget>>>(count, left - 1, as_tail);
 }
 
 __global__ void refused(int* errors, long long* number) {

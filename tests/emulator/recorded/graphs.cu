@@ -5,8 +5,13 @@
 
 struct Digits { char unused[70]; short digit; };
 __global__ void append(int* number, int digit) { *number = *number * 10 + digit; }
-template <int Base> __global__ void append_in(Digits given, int* number) { *number = *number * Base + given.digit; }
-__global__ void choose(cudaGraphConditionalHandle handle, int* number) { cudaGraphSetConditional(handle, *number); }
+template <int Base>
+__global__ void append_in(Digits given, int* number) {
+  *number = *number * Base + given.digit;
+}
+__global__ void choose(cudaGraphConditionalHandle handle, int* number) {
+  cudaGraphSetConditional(handle, *number);
+}
 __global__ void count_to(cudaGraphConditionalHandle handle, int* number, int end) {
   cudaGraphSetConditional(handle, ++*number < end);
 }
@@ -131,7 +136,8 @@ void updates() {
   cudaGraphNode_t node = add(other_type, nullptr, append, number, 5), set;
   cudaMemsetParams given = {number, 0, 0, 4, 1, 1};
   MUST(cudaGraphAddMemsetNode(&set, other_type, &node, 1, &given));
-  for (cudaGraph_t graph : {chain(2, true, 2), chain(3, true, 3), chain(2, false, 4), other_kernel, other_type}) {
+  for (cudaGraph_t graph :
+       {chain(2, true, 2), chain(3, true, 3), chain(2, false, 4), other_kernel, other_type}) {
     cudaGraphExecUpdateResultInfo info;
     SHOW(cudaGraphExecUpdate(executable, graph, &info));
     printf("  result %d, then %d\n", info.result, run(executable));
@@ -150,7 +156,8 @@ cudaGraphNode_t add_allocation(cudaGraph_t graph, size_t bytes, int** memory) {
 }
 void show_footprint() {
   uint64_t bytes[4];
-  for (int i = 0; i < 4; ++i) MUST(cudaDeviceGetGraphMemAttribute(0, cudaGraphMemAttributeType(i), &bytes[i]));
+  for (int i = 0; i < 4; ++i)
+    MUST(cudaDeviceGetGraphMemAttribute(0, cudaGraphMemAttributeType(i), &bytes[i]));
   printf("  footprint %lu %lu %lu %lu\n", bytes[0], bytes[1], bytes[2], bytes[3]);
 }
 
@@ -204,7 +211,8 @@ void conditions() {
   cudaGraph_t graph, clone;
   for (auto type : {cudaGraphCondTypeIf, cudaGraphCondTypeSwitch}) {
     MUST(cudaGraphConditionalHandleCreate(&handle, graph = new_graph()));
-    cudaGraph_t* bodies = add_conditional(graph, add(graph, nullptr, choose, handle, number), handle, type, 2);
+    cudaGraph_t* bodies =
+        add_conditional(graph, add(graph, nullptr, choose, handle, number), handle, type, 2);
     for (int i = 0; i < 2; ++i) add(bodies[i], nullptr, append, number, 7 + i);
     cudaGraphExec_t executable = instantiate(graph);
     for (int value = 0; value < 3; ++value) VALUE(run(executable, value));
@@ -213,7 +221,8 @@ void conditions() {
   cudaGraphExec_t executable;
   SHOW(cudaGraphInstantiate(&executable, graph));
   add_conditional(graph, nullptr, handle, cudaGraphCondTypeWhile, 2);
-  add(add_conditional(graph, nullptr, handle, cudaGraphCondTypeWhile, 1)[0], nullptr, count_to, handle, number, 5);
+  add(add_conditional(graph, nullptr, handle, cudaGraphCondTypeWhile, 1)[0], nullptr, count_to, handle,
+      number, 5);
   add_conditional(graph, nullptr, handle, cudaGraphCondTypeWhile, 1);
   executable = instantiate(graph);
   VALUE(run(executable));

@@ -5,7 +5,8 @@
 #include "show.cuh"
 
 enum Lookup { FETCH, LINE, PLANE, VOLUME, LINES, PLANES, CUBE, CUBES, GATHER, PITCHED };
-const char* const NAMES[] = {"fetch", "1D", "2D", "3D", "1D layers", "2D layers", "cube", "cubes", "gather", "pitched"};
+const char* const NAMES[] = {"fetch",     "1D",   "2D",    "3D",     "1D layers",
+                             "2D layers", "cube", "cubes", "gather", "pitched"};
 const cudaExtent EXTENTS[] = {{7, 0, 0}, {7, 0, 0}, {7, 4, 0}, {3, 4, 5},  {7, 0, 3},
                               {7, 4, 3}, {5, 5, 6}, {5, 5, 12}, {7, 4, 0}, {7, 4, 0}};
 const unsigned FLAGS[] = {0, 0, 0, 0, cudaArrayLayered, cudaArrayLayered, cudaArrayCubemap,
@@ -47,7 +48,8 @@ std::vector<unsigned> random_texels(cudaChannelFormatDesc format) {
   std::vector<unsigned> words(2048);
   for (unsigned& word : words) {
     word = next_bits();
-    if (format.f == cudaChannelFormatKindFloat) word = format.x == 32 ? (word & 0x83ffffff) | 0x3c000000 : word & 0xbfffbfff;
+    if (format.f == cudaChannelFormatKindFloat)
+      word = format.x == 32 ? (word & 0x83ffffff) | 0x3c000000 : word & 0xbfffbfff;
   }
   return words;
 }
@@ -80,7 +82,8 @@ void test(Lookup lookup, cudaChannelFormatDesc format, cudaTextureDesc settings)
   bool is_cube = lookup == CUBE || lookup == CUBES;
   for (int i = 0; i < COUNT; ++i) {
     auto along = [&](size_t size) {
-      return is_cube ? coordinate(i % (COUNT / 2), 4, false) - 2 : coordinate(i, size + !size, settings.normalizedCoords);
+      return is_cube ? coordinate(i % (COUNT / 2), 4, false) - 2
+                     : coordinate(i, size + !size, settings.normalizedCoords);
     };
     at[i] = {along(extent.width), along(extent.height), along(extent.depth), int(next_bits() % 6) - 1.0f};
   }
@@ -92,15 +95,18 @@ void test(Lookup lookup, cudaChannelFormatDesc format, cudaTextureDesc settings)
   printf("%s of %d bits in %d channels of kind %d; address %d, normalized %d, filter %d, read %d: %08x\n",
          NAMES[lookup], format.x, format.w ? 4 : format.y ? 2 : 1, format.f, settings.addressMode[0],
          settings.normalizedCoords, settings.filterMode, settings.readMode, sum);
-  if (details) fwrite(words, sizeof words, 1, details), fwrite(at, sizeof at, 1, details), fwrite(texels.data(), 4, 2048, details);
+  if (details)
+    fwrite(words, sizeof words, 1, details), fwrite(at, sizeof at, 1, details),
+        fwrite(texels.data(), 4, 2048, details);
   MUST(cudaDestroyTextureObject(texture));
   MUST(cudaFreeArray(array));
 }
 
 cudaTextureDesc settings(int address, int is_normalized, int filter, int read = 0) {
   auto mode = cudaTextureAddressMode(address);
-  return {{mode, mode, mode}, cudaTextureFilterMode(filter), cudaTextureReadMode(read), 0, {0.25f, -3, 100.7f, 0.1f},
-          is_normalized};
+  return {{mode, mode, mode},        cudaTextureFilterMode(filter),
+          cudaTextureReadMode(read), 0,
+          {0.25f, -3, 100.7f, 0.1f}, is_normalized};
 }
 
 int main(int count, char** arguments) {
@@ -108,9 +114,10 @@ int main(int count, char** arguments) {
   for (int lookup = FETCH; lookup <= PITCHED; ++lookup)
     for (int choice = 0; choice < 16; ++choice)
       test(Lookup(lookup), cudaCreateChannelDesc<float2>(), settings(choice % 4, choice / 4 % 2, choice / 8));
-  for (auto format : {cudaCreateChannelDesc<uchar4>(), cudaCreateChannelDesc<char2>(), cudaCreateChannelDesc<unsigned short>(),
-                      cudaCreateChannelDesc<short4>(), cudaCreateChannelDesc<int>(), cudaCreateChannelDescHalf2(),
-                      cudaCreateChannelDesc<float4>()})
+  for (auto format :
+       {cudaCreateChannelDesc<uchar4>(), cudaCreateChannelDesc<char2>(),
+        cudaCreateChannelDesc<unsigned short>(), cudaCreateChannelDesc<short4>(),
+        cudaCreateChannelDesc<int>(), cudaCreateChannelDescHalf2(), cudaCreateChannelDesc<float4>()})
     for (Lookup lookup : {FETCH, LINE, PLANE, VOLUME}) {
       bool is_float = format.f == cudaChannelFormatKindFloat, can_scale = !is_float && format.x < 32;
       test(lookup, format, settings(cudaAddressModeBorder, 0, 0));

@@ -91,7 +91,8 @@ struct Heap {
   cudaError_t fill(Allocation& allocation, Space space) {
     char* start = reinterpret_cast<char*>(allocation.start);
     size_t size = allocation.size;
-    if (size > capacity - used || !allocation.protect(PROT_READ | PROT_WRITE)) return cudaErrorMemoryAllocation;
+    if (size > capacity - used || !allocation.protect(PROT_READ | PROT_WRITE))
+      return cudaErrorMemoryAllocation;
     // Each launch opens and closes the allocation, which takes time for each of its pages.
     madvise(start, round_up(size, SLACK), MADV_HUGEPAGE);
     poison(start - POISONED_SLACK, size + 2 * POISONED_SLACK);

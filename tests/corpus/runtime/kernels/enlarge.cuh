@@ -1,6 +1,7 @@
 #pragma once
 
-inline cudaTextureObject_t linear_texture(cudaResourceDesc resource, cudaTextureAddressMode mode, bool normalized) {
+inline cudaTextureObject_t linear_texture(cudaResourceDesc resource, cudaTextureAddressMode mode,
+                                          bool normalized) {
   cudaTextureDesc settings = {{mode, mode}, cudaFilterModeLinear};
   settings.normalizedCoords = normalized;
   cudaTextureObject_t texture = 0;
@@ -18,5 +19,6 @@ inline cudaResourceDesc array_of(const float* x, int h, int w) {
 
 // A thread for each pixel, and a block for each row.
 __global__ void resample(cudaTextureObject_t texture, float* y, float across, float down) {
-  y[blockIdx.x * blockDim.x + threadIdx.x] = tex2D<float>(texture, (threadIdx.x + 0.5f) * across, (blockIdx.x + 0.5f) * down);
+  y[blockIdx.x * blockDim.x + threadIdx.x] =
+      tex2D<float>(texture, (threadIdx.x + 0.5f) * across, (blockIdx.x + 0.5f) * down);
 }

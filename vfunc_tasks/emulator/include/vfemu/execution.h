@@ -40,6 +40,7 @@ constexpr size_t VARIABLE_PADDING = 1024;
 struct Site {
   const char* file;
   int line;
+  int unused = 0;  // or a call would wait to read back the padding beside `line`
   constexpr Site(const char* file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line) {}
 };
 
@@ -97,7 +98,8 @@ bool is_cooperative();
 struct Exchange { u64 value; unsigned lanes, nonzero; };
 // As a number, since g++ makes no tail call that returns a struct: the value, then `lanes` and `nonzero`.
 __uint128_t packed_exchange(unsigned mask, u64 value, unsigned source, Site site);
-__attribute__((always_inline)) inline Exchange exchange(unsigned mask, u64 value, unsigned source, Site site) {
+__attribute__((always_inline)) inline Exchange exchange(unsigned mask, u64 value, unsigned source,
+                                                        Site site) {
   __uint128_t got = packed_exchange(mask, value, source, site);
   return {u64(got), unsigned(got >> 64), unsigned(got >> 96)};
 }

@@ -42,7 +42,8 @@ bool reach(DeviceAccess& access, const void* pointer, size_t bytes, bool on_devi
   Heap& heap = the<Heap>();
   const Allocation* found = heap.find(pointer);
   if (found && found->of_graph && step == Step::check) return found->spans(uintptr_t(pointer), bytes);
-  if (!found && on_device && !heap.host_is_open) return heap.has_managed_variables && segment_of(uintptr_t(pointer)).module;
+  if (!found && on_device && !heap.host_is_open)
+    return heap.has_managed_variables && segment_of(uintptr_t(pointer)).module;
   access.open(found);
   return found ? found->holds(uintptr_t(pointer), bytes) : pointer != nullptr;
 }
@@ -110,7 +111,9 @@ cudaError_t copy(Rows to, Rows from, cudaExtent extent, cudaMemcpyKind kind, Ste
 
 Work copy_work(Rows to, Rows from, cudaExtent extent, cudaMemcpyKind kind) {
   Work work = work_of(cudaGraphNodeTypeMemcpy, [=](Step step) { return copy(to, from, extent, kind, step); });
-  auto pitched = [&](Rows side) { return cudaPitchedPtr{side.at(0, 0), side.pitch, extent.width, side.rows}; };
+  auto pitched = [&](Rows side) {
+    return cudaPitchedPtr{side.at(0, 0), side.pitch, extent.width, side.rows};
+  };
   work.node.memcpy.copyParams = {nullptr, {}, pitched(from), nullptr, {}, pitched(to), extent, kind};
   return work;
 }
@@ -163,7 +166,9 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) { return allocate_now(point
 cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned) {
   return allocate_now(pointer, bytes, Space::managed);
 }
-cudaError_t cudaMallocHost(void** pointer, size_t bytes) { return allocate_now(pointer, bytes, Space::pinned); }
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
+  return allocate_now(pointer, bytes, Space::pinned);
+}
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) { return cudaMallocHost(pointer, bytes); }
 cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
   cudaError_t error = answer(pitch, round_up(width, 512));
@@ -272,7 +277,8 @@ cudaError_t vfemu::copy_symbol(const void* symbol, size_t size, void* to, const 
       bool fits = offset <= size && bytes <= size - offset;
       cudaError_t error = fits ? action(step)
                                : refuse_call("the copy", format("the size is wrong: it ends at byte %zu of a "
-                                                                "variable of %zu bytes", offset + bytes, size));
+                                                                "variable of %zu bytes",
+                                                                offset + bytes, size));
       if (!was_exposed) the<Heap>().remove(uintptr_t(symbol));
       return error;
     });

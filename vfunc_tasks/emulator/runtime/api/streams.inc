@@ -65,7 +65,8 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(the<Device>().streams, stream); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return api([&] { return is_stream(stream) ? capture::check_wait(stream) : cudaErrorInvalidResourceHandle; });
+  return api(
+      [&] { return is_stream(stream) ? capture::check_wait(stream) : cudaErrorInvalidResourceHandle; });
 }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {

@@ -49,13 +49,15 @@ cudaError_t invalidate(Capture& capture, cudaError_t error) { return capture.is_
 template <class Test> cudaError_t invalidate_where(cudaError_t error, Test applies) {
   cudaError_t result = cudaSuccess;
   for (auto& [stream, end] : the<Captures>().streams)
-    if (applies(*static_cast<const CUstream_st*>(stream), *end.capture)) result = invalidate(*end.capture, error);
+    if (applies(*static_cast<const CUstream_st*>(stream), *end.capture))
+      result = invalidate(*end.capture, error);
   return result;
 }
 
 cudaError_t check_work(cudaStream_t stream) {
   if (!resolve(stream))  // it waits for every blocking stream
-    return invalidate_where(cudaErrorStreamCaptureImplicit, [](auto& other, auto&) { return other.is_blocking; });
+    return invalidate_where(cudaErrorStreamCaptureImplicit,
+                            [](auto& other, auto&) { return other.is_blocking; });
   Position* end = end_of(stream);
   return end && !end->capture->is_valid ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
 }
@@ -68,7 +70,8 @@ cudaError_t check_wait(cudaStream_t stream) {
 cudaError_t check_wait(cudaEvent_t event) {
   Position* record = record_of(event);
   if (!record) return cudaSuccess;
-  return record->capture->has_ended ? cudaErrorInvalidValue : invalidate(*record->capture, cudaErrorCapturedEvent);
+  return record->capture->has_ended ? cudaErrorInvalidValue
+                                    : invalidate(*record->capture, cudaErrorCapturedEvent);
 }
 
 cudaError_t check_wait_for_device() {
@@ -123,7 +126,8 @@ void join(Nodes& after, const Nodes& more) {
 cudaError_t wait(cudaStream_t stream, cudaEvent_t event) {
   Position *end = end_of(stream), *record = record_of(event);
   if (!record)
-    return end && event->recorded_at ? invalidate(*end->capture, cudaErrorStreamCaptureIsolation) : cudaSuccess;
+    return end && event->recorded_at ? invalidate(*end->capture, cudaErrorStreamCaptureIsolation)
+                                     : cudaSuccess;
   Capture& capture = *record->capture;
   if (capture.has_ended) return cudaErrorInvalidValue;
   if (!resolve(stream)) return invalidate(capture, cudaErrorStreamCaptureImplicit);
@@ -193,8 +197,9 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
   return api([&] { return capture::begin(stream, nullptr, {}, mode); });
 }
 
-cudaError_t cudaStreamBeginCaptureToGraph(cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t* after,
-                                          NoEdgeData, size_t count, cudaStreamCaptureMode mode) {
+cudaError_t cudaStreamBeginCaptureToGraph(cudaStream_t stream, cudaGraph_t graph,
+                                          const cudaGraphNode_t* after, NoEdgeData, size_t count,
+                                          cudaStreamCaptureMode mode) {
   return api([&] {
     if (!are_nodes_of(graph, after, count)) return cudaErrorInvalidValue;
     return capture::begin(stream, graph, {after, after + count}, mode);
@@ -209,7 +214,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
     if (!end) return cudaErrorIllegalState;
     capture::Capture& ending = *end->capture;
     if (ending.origin != capture::resolve(stream)) return invalidate(ending, cudaErrorStreamCaptureUnmatched);
-    bool is_elsewhere = ending.mode != cudaStreamCaptureModeRelaxed && ending.thread != std::this_thread::get_id();
+    bool is_elsewhere =
+        ending.mode != cudaStreamCaptureModeRelaxed && ending.thread != std::this_thread::get_id();
     cudaError_t error = is_elsewhere       ? cudaErrorStreamCaptureWrongThread
                         : !ending.is_valid ? cudaErrorStreamCaptureInvalidated
                         : !is_joined(*end) ? cudaErrorStreamCaptureUnjoined
@@ -221,9 +227,9 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   });
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
-                                     cudaGraph_t* graph, const cudaGraphNode_t** after, NoEdgeData,
-                                     size_t* count) {
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph,
+                                     const cudaGraphNode_t** after, NoEdgeData, size_t* count) {
   Asynchronous asynchronous;
   return api([&] {
     if (!is_stream(stream)) return cudaErrorInvalidResourceHandle;

@@ -30,7 +30,9 @@ Nodes schedule(cudaGraph_t graph, Order order) {
   std::map<uint64_t, cudaGraphNode_t> ready;
   auto add = [&](cudaGraphNode_t node) {
     uint64_t rank = node->id - nodes[0]->id;
-    ready[order == Order::forward ? rank : order == Order::reverse ? ~rank : ++rank * 0x9e3779b97f4a7c15] = node;
+    ready[order == Order::forward   ? rank
+          : order == Order::reverse ? ~rank
+                                    : ++rank * 0x9e3779b97f4a7c15] = node;
   };
   for (cudaGraphNode_t node : nodes) {
     for (cudaGraphNode_t earlier : node->after) later[earlier].push_back(node);
@@ -47,7 +49,8 @@ Nodes schedule(cudaGraph_t graph, Order order) {
 }
 
 bool may_be_conditional(cudaGraph_t body) {
-  for (cudaGraphNodeType type : {cudaGraphNodeTypeHost, cudaGraphNodeTypeEventRecord, cudaGraphNodeTypeWaitEvent})
+  for (cudaGraphNodeType type :
+       {cudaGraphNodeTypeHost, cudaGraphNodeTypeEventRecord, cudaGraphNodeTypeWaitEvent})
     if (has_node(body, type)) return false;
   return !has_memory_nodes(body);
 }
@@ -127,8 +130,8 @@ bool can_update(const cudaGraphNodeParams& old, const cudaGraphNodeParams& given
     return found && found->space != Space::pinned && found->space != Space::registered;
   };
   const cudaMemcpy3DParms &a = old.memcpy.copyParams, &b = given.memcpy.copyParams;
-  return a.kind == b.kind ||
-         (is_on_device(a.srcPtr) == is_on_device(b.srcPtr) && is_on_device(a.dstPtr) == is_on_device(b.dstPtr));
+  return a.kind == b.kind || (is_on_device(a.srcPtr) == is_on_device(b.srcPtr) &&
+                              is_on_device(a.dstPtr) == is_on_device(b.dstPtr));
 }
 
 // Nodes are paired in the order in which they were added, and so are the dependencies of each.
@@ -140,7 +143,8 @@ cudaGraphExecUpdateResultInfo compare(cudaGraph_t ours, cudaGraph_t theirs) {
     const Nodes& after = pairs[node]->after;
     if (after.size() != node->after.size()) return {cudaGraphExecUpdateErrorTopologyChanged, node};
     for (size_t i = 0; i < after.size(); ++i)
-      if (pairs[node->after[i]] != after[i]) return {cudaGraphExecUpdateErrorTopologyChanged, node, node->after[i]};
+      if (pairs[node->after[i]] != after[i])
+        return {cudaGraphExecUpdateErrorTopologyChanged, node, node->after[i]};
   }
   for (cudaGraphNode_t node : theirs->nodes) {
     const Work &old = pairs[node]->work, &given = node->work;
@@ -170,7 +174,8 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph
                                           unsigned long long flags) {
   return with_graph(graph, [&] {
     if (!executable || flags > 15 || flags & cudaGraphInstantiateFlagUpload) return cudaErrorInvalidValue;
-    if (flags & cudaGraphInstantiateFlagDeviceLaunch) return needs_gpu("a graph to be launched from the device");
+    if (flags & cudaGraphInstantiateFlagDeviceLaunch)
+      return needs_gpu("a graph to be launched from the device");
     if (cudaError_t error = check_structure(graph)) return error;
     for (const void* other : the<Graphs>().executables)
       if (static_cast<const CUgraphExec_st*>(other)->source == graph && !can_copy(graph))

@@ -56,7 +56,8 @@ cudaGraph_t new_graph(bool is_body) {
 }
 
 cudaGraphNode_t new_node(cudaGraph_t graph, Nodes after, Work work) {
-  cudaGraphNode_t node = new CUgraphNode_st{++the<Graphs>().last_id, 0, graph, std::move(after), std::move(work)};
+  cudaGraphNode_t node =
+      new CUgraphNode_st{++the<Graphs>().last_id, 0, graph, std::move(after), std::move(work)};
   the<Graphs>().nodes.insert(node);
   graph->nodes.push_back(node);
   return node;
@@ -176,8 +177,8 @@ cudaError_t cudaGraphGetEdges(cudaGraph_t graph, cudaGraphNode_t* from, cudaGrap
   });
 }
 
-cudaError_t cudaGraphAddDependencies(cudaGraph_t graph, const cudaGraphNode_t* from, const cudaGraphNode_t* to,
-                                     NoEdgeData, size_t count) {
+cudaError_t cudaGraphAddDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+                                     const cudaGraphNode_t* to, NoEdgeData, size_t count) {
   return api([&] {
     if (!are_nodes_of(graph, from, count) || !are_nodes_of(graph, to, count)) return cudaErrorInvalidValue;
     for (size_t i = 0; i < count; ++i) {

@@ -126,13 +126,15 @@ bool may_free(cudaGraph_t graph, const Nodes& after, void* pointer) {
   for (cudaGraphNode_t node : graph->nodes) {
     const cudaGraphNodeParams& other = node->work.node;
     if (other.type == cudaGraphNodeTypeMemFree && other.free.dptr == pointer) return false;
-    if (other.type == cudaGraphNodeTypeMemAlloc && other.alloc.dptr == pointer && !ancestors(after).count(node))
+    if (other.type == cudaGraphNodeTypeMemAlloc && other.alloc.dptr == pointer &&
+        !ancestors(after).count(node))
       return false;
   }
   return true;
 }
 
-cudaError_t add_conditional(cudaGraphNode_t* node, cudaGraph_t graph, Nodes after, cudaGraphNodeParams& given) {
+cudaError_t add_conditional(cudaGraphNode_t* node, cudaGraph_t graph, Nodes after,
+                            cudaGraphNodeParams& given) {
   auto& [handle, type, size, bodies] = given.conditional;
   auto& conditions = the<Graphs>().conditions;
   unsigned most = type == cudaGraphCondTypeIf ? 2 : type == cudaGraphCondTypeWhile ? 1 : UINT32_MAX;
@@ -201,8 +203,8 @@ void vfemu::note_kernel(const void* kernel, void (*call)(const void*, void**), c
   the<Signatures>()[kernel] = {call, {sizes, sizes + count}};
 }
 
-cudaError_t cudaGraphAddNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after, NoEdgeData,
-                             size_t count, cudaGraphNodeParams* parameters) {
+cudaError_t cudaGraphAddNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after,
+                             NoEdgeData, size_t count, cudaGraphNodeParams* parameters) {
   return api([&] {
     if (!node || !parameters || !are_nodes_of(graph, after, count)) return cudaErrorInvalidValue;
     if (std::set<const void*>(after, after + count).size() < count) return cudaErrorInvalidValue;
@@ -271,7 +273,8 @@ cudaError_t cudaGraphAddMemcpyNode1D(VFEMU_NEW_NODE, void* to, const void* from,
 }
 cudaError_t cudaGraphMemcpyNodeSetParams1D(cudaGraphNode_t node, void* to, const void* from, size_t bytes,
                                            cudaMemcpyKind kind) {
-  VFEMU_WITH(Memcpy, memcpy.copyParams, linear_copy(to, from, bytes, kind), cudaGraphNodeSetParams(node, &all));
+  VFEMU_WITH(Memcpy, memcpy.copyParams, linear_copy(to, from, bytes, kind),
+             cudaGraphNodeSetParams(node, &all));
 }
 cudaError_t cudaGraphExecMemcpyNodeSetParams1D(cudaGraphExec_t executable, cudaGraphNode_t node, void* to,
                                                const void* from, size_t bytes, cudaMemcpyKind kind) {
@@ -281,7 +284,8 @@ cudaError_t cudaGraphExecMemcpyNodeSetParams1D(cudaGraphExec_t executable, cudaG
 
 cudaError_t cudaGraphChildGraphNodeGetGraph(cudaGraphNode_t node, cudaGraph_t* child) {
   return with_node(node, [&] {
-    return node->work.node.type == cudaGraphNodeTypeGraph ? answer(child, node->bodies[0]) : cudaErrorInvalidValue;
+    return node->work.node.type == cudaGraphNodeTypeGraph ? answer(child, node->bodies[0])
+                                                          : cudaErrorInvalidValue;
   });
 }
 cudaError_t cudaGraphMemAllocNodeGetParams(cudaGraphNode_t node, cudaMemAllocNodeParams* out) {
@@ -307,7 +311,8 @@ cudaError_t cudaGraphConditionalHandleCreate(cudaGraphConditionalHandle* handle,
 void cudaGraphSetConditional(cudaGraphConditionalHandle handle, unsigned value) {
   Worker& w = device_only("cudaGraphSetConditional");
   auto& conditions = the<Graphs>().conditions;
-  if (handle - 1 < conditions.size()) return __atomic_store_n(&conditions[handle - 1].value, value, __ATOMIC_RELAXED);
+  if (handle - 1 < conditions.size())
+    return __atomic_store_n(&conditions[handle - 1].value, value, __ATOMIC_RELAXED);
   add_finding(*w.current, "illegal-address", cudaErrorIllegalAddress, "this is not a conditional handle",
               VFEMU_CALLER);
   abandon();
@@ -326,7 +331,8 @@ cudaError_t cudaDeviceSetGraphMemAttribute(int device, cudaGraphMemAttributeType
   return api([&] {
     if (device) return cudaErrorInvalidDevice;
     bool is_high = attribute == cudaGraphMemAttrUsedMemHigh || attribute == cudaGraphMemAttrReservedMemHigh;
-    if (!is_high || !value || *static_cast<uint64_t*>(value)) return cudaErrorInvalidValue;  // it is only reset
+    if (!is_high || !value || *static_cast<uint64_t*>(value))
+      return cudaErrorInvalidValue;  // it is only reset
     return answer(&the<GraphMemory>().most_reserved, the<GraphMemory>().reserved);
   });
 }

@@ -27,8 +27,11 @@ cudaError_t add(cudaStream_t stream, Work work) {
   }
   lock.unlock();
   // Whether a GPU refuses such a launch depends on how many of the others have ended by then.
-  return needs_gpu(format("more than %zu pending launches from the device, a limit that cudaDeviceSetLimit can "
-                          "raise", limit).c_str());
+  return needs_gpu(
+      format("more than %zu pending launches from the device, a limit that cudaDeviceSetLimit can "
+             "raise",
+             limit)
+          .c_str());
 }
 
 // A kernel may copy to a `__device__` variable, or to memory from its own `malloc`.

@@ -166,8 +166,8 @@ cudaError_t report_refusal(const Grid& grid, cudaError_t error, const std::strin
   static auto& noted = *new std::set<const void*>;
   std::lock_guard lock(mutex);
   if (noted.insert(grid.kernel).second)
-    report_note(format("a launch of %s from the device failed with %s: %s", grid.name, cudaGetErrorName(error),
-                       why.c_str()));
+    report_note(format("a launch of %s from the device failed with %s: %s", grid.name,
+                       cudaGetErrorName(error), why.c_str()));
   return error;
 }
 

@@ -70,7 +70,8 @@ void run_all();
 
 // For work that was accepted earlier and cannot run, say because its memory has been freed since.
 void fail_later(const char* what) {
-  report_host_finding(format("%s reaches memory that is freed, or outside its allocation", what), own_frames());
+  report_host_finding(format("%s reaches memory that is freed, or outside its allocation", what),
+                      own_frames());
 }
 
 cudaError_t on_stream(cudaStream_t stream) {

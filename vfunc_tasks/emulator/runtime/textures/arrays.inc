@@ -12,7 +12,8 @@ int channel_count(const cudaChannelFormatDesc& f) { return f.w ? 4 : f.z ? 3 : f
 size_t element_bytes(const cudaChannelFormatDesc& f) { return channel_count(f) * f.x / 8; }
 
 cudaError_t check_format(const cudaChannelFormatDesc& f) {
-  if (f.f > cudaChannelFormatKindNone) return needs_gpu("a packed, normalized or compressed format of texels");
+  if (f.f > cudaChannelFormatKindNone)
+    return needs_gpu("a packed, normalized or compressed format of texels");
   int count = channel_count(f), least = f.f == cudaChannelFormatKindFloat ? 16 : 8;
   bool are_alike = f.y == (count > 1) * f.x && f.z == (count > 2) * f.x && f.w == f.z;
   bool has_size = f.x >= least && (f.x == 8 || f.x == 16 || f.x == 32);
@@ -22,14 +23,17 @@ cudaError_t check_format(const cudaChannelFormatDesc& f) {
 
 bool is_possible(cudaExtent e, unsigned flags) {
   cudaDeviceProp p = properties();
-  auto within = [&](size_t x, size_t y, size_t z) { return e.width - 1 < x && e.height <= y && e.depth <= z; };
+  auto within = [&](size_t x, size_t y, size_t z) {
+    return e.width - 1 < x && e.height <= y && e.depth <= z;
+  };
   auto fits = [&](const int* most) { return within(most[0], most[1], most[2]); };
   if (flags & cudaArrayTextureGather)
     return e.height && !(flags & (cudaArrayLayered | cudaArrayCubemap)) &&
            within(p.maxTexture2DGather[0], p.maxTexture2DGather[1], 0);
   if (flags & cudaArrayCubemap)
     return e.width == e.height && e.depth && e.depth % 6 == 0 &&
-           within(p.maxTextureCubemap, e.height, flags & cudaArrayLayered ? p.maxTextureCubemapLayered[1] : 6);
+           within(p.maxTextureCubemap, e.height,
+                  flags & cudaArrayLayered ? p.maxTextureCubemapLayered[1] : 6);
   if (flags & cudaArrayLayered) return e.depth && fits(p.maxTexture2DLayered);
   if (e.depth) return e.height && (fits(p.maxTexture3D) || fits(p.maxTexture3DAlt));
   return within(p.maxTexture2D[0], p.maxTexture2D[1], 0);
@@ -63,13 +67,15 @@ struct Side {
     if (array) {
       cudaExtent all = bytes_of(*array);
       if (x + extent.width > all.width || y + extent.height > all.height || z + extent.depth > all.depth)
-        return refuse_call("the copy", format("it does not fit the array, whose rows have %zu bytes", all.width));
+        return refuse_call("the copy",
+                           format("it does not fit the array, whose rows have %zu bytes", all.width));
       size_t element = element_bytes(array->format);
       if (x % element || extent.width % element) return cudaErrorInvalidValue;
       rows = {array->memory, all.width, all.height};
     } else {
       rows = {pitched.ptr, pitched.pitch, pitched.ysize};
-      if (extent.height == 1 && extent.depth == 1 && !y && !z) rows.pitch = std::max(rows.pitch, x + extent.width);
+      if (extent.height == 1 && extent.depth == 1 && !y && !z)
+        rows.pitch = std::max(rows.pitch, x + extent.width);
       if (x + extent.width > rows.pitch) return cudaErrorInvalidPitchValue;
       if (extent.depth > 1 && y + extent.height > rows.rows) return cudaErrorInvalidValue;
     }
@@ -95,7 +101,9 @@ Work copy_work(Side to, Side from, cudaExtent extent, cudaMemcpyKind kind) {
 
 // Here a width and a position are in an array's elements, where there is an array.
 Work copy_3d_work(const cudaMemcpy3DParms& p) {
-  auto element = [](cudaArray_t array) { return array && is_array(array) ? element_bytes(array->format) : 1; };
+  auto element = [](cudaArray_t array) {
+    return array && is_array(array) ? element_bytes(array->format) : 1;
+  };
   size_t to = element(p.dstArray), from = element(p.srcArray);
   Work work = copy_work({p.dstArray, p.dstPtr, {p.dstPos.x * to, p.dstPos.y, p.dstPos.z}},
                         {p.srcArray, p.srcPtr, {p.srcPos.x * from, p.srcPos.y, p.srcPos.z}},
@@ -119,7 +127,8 @@ cudaError_t copy_bytes(cudaArray_const_t array, size_t column, size_t row, const
     if (kind == cudaMemcpyHostToHost || kind == (to_array ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice))
       return cudaErrorInvalidMemcpyDirection;
     Rows inside{static_cast<char*>(array->memory) + offset, bytes}, outside{other, bytes};
-    return enqueue(stream, copy_work(to_array ? inside : outside, to_array ? outside : inside, {bytes, 1, 1}, kind));
+    return enqueue(stream,
+                   copy_work(to_array ? inside : outside, to_array ? outside : inside, {bytes, 1, 1}, kind));
   });
 }
 
@@ -155,8 +164,8 @@ cudaError_t cudaMalloc3DArray(cudaArray_t* array, const cudaChannelFormatDesc* f
     return cudaSuccess;
   });
 }
-cudaError_t cudaMallocArray(cudaArray_t* array, const cudaChannelFormatDesc* format, size_t width, size_t height,
-                            unsigned flags) {
+cudaError_t cudaMallocArray(cudaArray_t* array, const cudaChannelFormatDesc* format, size_t width,
+                            size_t height, unsigned flags) {
   return cudaMalloc3DArray(array, format, {width, height, 0}, flags);
 }
 cudaError_t cudaFreeArray(cudaArray_t array) {
@@ -183,13 +192,17 @@ cudaError_t cudaGetChannelDesc(cudaChannelFormatDesc* format, cudaArray_const_t 
   return format ? cudaArrayGetInfo(format, nullptr, nullptr, const_cast<cudaArray_t>(array)) : require(false);
 }
 
-cudaError_t cudaMemcpy2DToArrayAsync(cudaArray_t to, size_t column, size_t row, const void* from, size_t pitch,
-                                     size_t width, size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
-  return enqueue(stream, copy_work(in_array(to, column, row), in_memory(from, pitch), {width, height, 1}, kind));
+cudaError_t cudaMemcpy2DToArrayAsync(cudaArray_t to, size_t column, size_t row, const void* from,
+                                     size_t pitch, size_t width, size_t height, cudaMemcpyKind kind,
+                                     cudaStream_t stream) {
+  return enqueue(stream,
+                 copy_work(in_array(to, column, row), in_memory(from, pitch), {width, height, 1}, kind));
 }
-cudaError_t cudaMemcpy2DFromArrayAsync(void* to, size_t pitch, cudaArray_const_t from, size_t column, size_t row,
-                                       size_t width, size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
-  return enqueue(stream, copy_work(in_memory(to, pitch), in_array(from, column, row), {width, height, 1}, kind));
+cudaError_t cudaMemcpy2DFromArrayAsync(void* to, size_t pitch, cudaArray_const_t from, size_t column,
+                                       size_t row, size_t width, size_t height, cudaMemcpyKind kind,
+                                       cudaStream_t stream) {
+  return enqueue(stream,
+                 copy_work(in_memory(to, pitch), in_array(from, column, row), {width, height, 1}, kind));
 }
 cudaError_t cudaMemcpy2DArrayToArray(cudaArray_t to, size_t to_column, size_t to_row, cudaArray_const_t from,
                                      size_t from_column, size_t from_row, size_t width, size_t height,
@@ -201,8 +214,8 @@ cudaError_t cudaMemcpyToArrayAsync(cudaArray_t to, size_t column, size_t row, co
                                    cudaMemcpyKind kind, cudaStream_t stream) {
   return copy_bytes(to, column, row, from, bytes, true, kind, stream);
 }
-cudaError_t cudaMemcpyFromArrayAsync(void* to, cudaArray_const_t from, size_t column, size_t row, size_t bytes,
-                                     cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpyFromArrayAsync(void* to, cudaArray_const_t from, size_t column, size_t row,
+                                     size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   return copy_bytes(from, column, row, to, bytes, false, kind, stream);
 }
 cudaError_t cudaMemcpy2DToArray(cudaArray_t to, size_t column, size_t row, const void* from, size_t pitch,

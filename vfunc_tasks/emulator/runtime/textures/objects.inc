@@ -49,10 +49,11 @@ cudaError_t bind_memory(Texture& t) {
   t.rows = {linear.devPtr, is_linear ? linear.sizeInBytes : pitched.pitchInBytes, extent.height};
   t.kind = is_linear ? Lookup::element : Lookup::in_2d;
   set_size(t, extent);
-  bool fits = is_linear ? extent.width - 1 < size_t(p.maxTexture1DLinear)
-                        : extent.width - 1 < size_t(p.maxTexture2DLinear[0]) &&
-                              extent.height - 1 < size_t(p.maxTexture2DLinear[1]) &&
-                              t.rows.pitch % p.texturePitchAlignment == 0 && t.rows.pitch >= extent.width * element;
+  bool fits = is_linear
+                  ? extent.width - 1 < size_t(p.maxTexture1DLinear)
+                  : extent.width - 1 < size_t(p.maxTexture2DLinear[0]) &&
+                        extent.height - 1 < size_t(p.maxTexture2DLinear[1]) &&
+                        t.rows.pitch % p.texturePitchAlignment == 0 && t.rows.pitch >= extent.width * element;
   if (!fits || !linear.devPtr || uintptr_t(linear.devPtr) % p.textureAlignment) return cudaErrorInvalidValue;
   const Allocation* memory = the<Heap>().find(linear.devPtr);
   extent.width *= element;
@@ -62,7 +63,8 @@ cudaError_t bind_memory(Texture& t) {
 
 cudaError_t check_settings(const Texture& t) {
   const cudaTextureDesc& s = t.settings;
-  bool is_integer = t.format.f != cudaChannelFormatKindFloat, is_scaled = s.readMode == cudaReadModeNormalizedFloat;
+  bool is_integer = t.format.f != cudaChannelFormatKindFloat,
+       is_scaled = s.readMode == cudaReadModeNormalizedFloat;
   if (is_scaled && (!is_integer || t.format.x == 32)) return cudaErrorInvalidNormSetting;
   if (is_integer && !is_scaled && s.filterMode == cudaFilterModeLinear) return cudaErrorInvalidFilterSetting;
   if (s.sRGB) return needs_gpu("a texture in sRGB");
@@ -107,8 +109,8 @@ cudaError_t cudaCreateTextureObject(cudaTextureObject_t* texture, const cudaReso
     if (view || resource->resType == cudaResourceTypeMipmappedArray)
       return needs_gpu("a texture of a mipmapped array, or with a view");
     Texture t{*resource, *settings, false};
-    cudaError_t error =
-        resource->resType == cudaResourceTypeArray ? bind_array(t, resource->res.array.array) : bind_memory(t);
+    cudaError_t error = resource->resType == cudaResourceTypeArray ? bind_array(t, resource->res.array.array)
+                                                                   : bind_memory(t);
     if (!error) error = check_settings(t);
     return error ? error : add_texture(texture, t);
   });

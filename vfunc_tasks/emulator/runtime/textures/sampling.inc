@@ -71,7 +71,8 @@ inline int64_t floor_of(double value) {
 // The texel at a coordinate. With linear filtering, the two around it, and the weight of the second.
 struct Span { int index[2], weight; };
 
-inline Span locate(float coordinate, int size, cudaTextureAddressMode mode, bool is_normalized, bool is_linear) {
+inline Span locate(float coordinate, int size, cudaTextureAddressMode mode, bool is_normalized,
+                   bool is_linear) {
   if (!is_normalized && mode != cudaAddressModeBorder) mode = cudaAddressModeClamp;
   double at = coordinate == coordinate ? std::clamp(coordinate, -0x1p24f, 0x1p24f) : 0;
   if (is_normalized) at *= size;
@@ -97,7 +98,8 @@ Channels filter(const Texture& t, Span x, Span y, Span z) {
     for (int corner = 0; corner < 4; ++corner) {
       if (!weights[corner]) continue;
       Channels value = texel(t, x.index[corner % 2], y.index[corner / 2], z.index[k]);
-      for (int i = 0; i < t.channels; ++i) sums[i] += double(bit_cast<float>(value.word[i])) * weights[corner];
+      for (int i = 0; i < t.channels; ++i)
+        sums[i] += double(bit_cast<float>(value.word[i])) * weights[corner];
     }
   }
   Channels result;
@@ -157,7 +159,8 @@ void* surface_address(cudaSurfaceObject_t handle, Lookup lookup, int x, int y, i
     if (mode == cudaBoundaryModeZero || last < 0) return nullptr;
     if (mode == cudaBoundaryModeTrap)
       texture_fault("out-of-bounds", format("byte %d of row %d of slice %d is outside this surface, which is "
-                                            "%zu bytes by %d by %d", x, y, z, t.rows.pitch, t.size[1], t.size[2]));
+                                            "%zu bytes by %d by %d",
+                                            x, y, z, t.rows.pitch, t.size[1], t.size[2]));
     x = std::clamp(x, 0, last), y = std::clamp(y, 0, t.size[1] - 1), z = std::clamp(z, 0, t.size[2] - 1);
   }
   return t.rows.at(y, z) + x;

@@ -196,7 +196,8 @@ bool release_converging(Worker& w) {
   auto waits = [](const Fiber& fiber) {
     return fiber.state >= State::at_barrier && fiber.state < State::returned;
   };
-  // A debugger needs the stack of a thread that waits there, and so does finding the user's call of a library.
+  // A debugger needs the stack of a thread that waits there, and so does finding the user's call of a
+  // library.
   if ((debugging() || Place{site.file}.is_librarys()) && worker->current->state != State::runnable) {
     Worker& w = *worker;
     w.current =

@@ -2,7 +2,8 @@
 namespace vfemu {
 namespace {
 
-[[noreturn]] __attribute__((cold, noinline)) void report_outside_mask(Fiber& fiber, unsigned mask, Site site) {
+[[noreturn]] __attribute__((cold, noinline)) void report_outside_mask(Fiber& fiber, unsigned mask,
+                                                                      Site site) {
   barrier_finding(fiber, site,
                   format("lane %u is not in the mask 0x%08x it passes%s", fiber.rank % 32, mask,
                          mask ? "" : "; if that is (1u << n) - 1 with n = 32, the shift is undefined, and "
