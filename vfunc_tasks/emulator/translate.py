@@ -1,5 +1,6 @@
 """Turn preprocessed CUDA into C++ that calls the runtime. Every token stays on its own line."""
 
+from itertools import takewhile
 from typing import Literal
 
 from . import instruments
@@ -139,7 +140,14 @@ def _device_code(tokens: list[Token], function: Function, instrumented: bool) ->
         elif token.word in replacements and before.word not in (".", "->"):
             scope = tokens[index - 2].word if before.word == "::" else ""
             if scope == "std":
-                erase([tokens[index - 2]])
+                erase(
+                    list(
+                        takewhile(
+                            lambda each: each.word in ("::", "std", "cuda"),
+                            tokens[index - 2 : index - 6 : -1],
+                        )
+                    )
+                )
             if scope in ("std", *_NOT_CALLEES) or not scope.isidentifier():
                 token.text = replacements[token.word]
 

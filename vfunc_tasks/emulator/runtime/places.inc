@@ -115,6 +115,17 @@ Place place_of(const std::vector<uintptr_t>& stack, int* depth = nullptr) {
   return {};
 }
 
+// Whether the instruction is a library's, or was inlined into one.
+[[maybe_unused]] bool is_in_library(uintptr_t code) {
+  auto [known, is_new] = the<std::map<uintptr_t, bool>>().try_emplace(code);
+  if (is_new) {
+    std::vector<Place> frames = frames_of({code})[0];
+    known->second =
+        std::any_of(frames.begin(), frames.end(), [](auto& place) { return place.is_librarys(); });
+  }
+  return known->second;
+}
+
 // The calls on this thread's stack that are in the user's program or library, innermost first.
 __attribute__((noinline)) std::vector<uintptr_t> own_frames() {
   std::vector<uintptr_t> frames;

@@ -15,20 +15,25 @@ struct vfemu_libraries_start;
 // nvcc compiles a source once for the host and once for the device, and NV_IF_TARGET keeps one branch each
 // time. Here it keeps both, and chooses when it runs. A branch for another arch is still dropped.
 #include_next <nv/target>
-constexpr bool vfemu_has_arch() { return !vfemu::on_host(); }
-#define VFEMU_CHOOSE(condition, yes, ...) \
-  (if (condition) _NV_BLOCK_EXPAND(yes) else _NV_BLOCK_EXPAND(__VA_ARGS__))
+// Each branch declares its own `vfemu_side`, so that a choice within it is made by the compiler.
+enum { vfemu_unknown, vfemu_host, vfemu_device };
+constexpr int vfemu_side = vfemu_unknown;
+#define VFEMU_BRANCH(side, ...) { enum { vfemu_side = side }; _NV_BLOCK_EXPAND(__VA_ARGS__) }
+#define VFEMU_CHOOSE(prefix, device, host)                                                  \
+  (if (prefix(vfemu_side ? vfemu_side == int(vfemu_device) : !::vfemu::on_host()))          \
+       VFEMU_BRANCH(vfemu_device, device) else VFEMU_BRANCH(vfemu_host, host))
+constexpr bool vfemu_has_arch = false;  // the translator makes it true in a `__device__` function
 #define VFEMU_SECOND(first, second, ...) second
 #define VFEMU_SECOND_OF(...) VFEMU_SECOND(__VA_ARGS__)
 #define VFEMU_TARGET___NV_IS_HOST , VFEMU_IF_HOST
 #define VFEMU_TARGET___NV_IS_DEVICE , VFEMU_IF_DEVICE
 #define VFEMU_TARGET___NV_ANY_TARGET , VFEMU_IF_ANY
-#define VFEMU_IF_HOST(has_arch, ...) VFEMU_CHOOSE(::vfemu::on_host(), __VA_ARGS__)
-#define VFEMU_IF_DEVICE(has_arch, ...) VFEMU_CHOOSE(!::vfemu::on_host(), __VA_ARGS__)
+#define VFEMU_IF_HOST(has_arch, yes, no) VFEMU_CHOOSE(, no, yes)
+#define VFEMU_IF_DEVICE(has_arch, yes, no) VFEMU_CHOOSE(, yes, no)
 #define VFEMU_IF_ANY(has_arch, yes, ...) yes
 #define VFEMU_IF_ARCH(has_arch, ...) VFEMU_IF_ARCH_##has_arch(__VA_ARGS__)
 #define VFEMU_IF_ARCH_0(yes, ...) __VA_ARGS__
-#define VFEMU_IF_ARCH_1(...) VFEMU_CHOOSE(vfemu_has_arch(), __VA_ARGS__)
+#define VFEMU_IF_ARCH_1(yes, no) VFEMU_CHOOSE(vfemu_has_arch ||, yes, no)
 #define VFEMU_CALL(macro, ...) macro(__VA_ARGS__)
 #define VFEMU_IF_TARGET(target, ...) \
   VFEMU_CALL(VFEMU_SECOND_OF(VFEMU_TARGET_##target, VFEMU_IF_ARCH, ), _NV_TARGET_BOOL_##target, __VA_ARGS__)
