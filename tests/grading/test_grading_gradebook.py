@@ -104,6 +104,12 @@ def test_a_name_that_a_spreadsheet_could_not_save_does_not_contradict_the_id(fil
     assert fill(export, {"学生 一_11_assignsubmission_file/k.cu": 3}, None).text.endswith("?,3\n")
 
 
+def test_a_name_in_a_windows_code_page_does_not_contradict_the_id(fill):
+    export = "Identifier,Full name,Grade\nParticipant 11,Студент Первый,\n".encode("cp1251")
+    got = fill(export, {"Студент Первый_11_assignsubmission_file/k.cu": 3}, None)
+    assert got.data == export.replace(b",\n", b",3\n")
+
+
 def test_moodles_blind_marking_has_no_names(fill):
     export = "Identifier,Status,Grade\nParticipant 11,Submitted,\n"
     assert fill(export, {"Participant_11_assignsubmission_file/k.cu": 3}, None).text.endswith("Submitted,3\n")

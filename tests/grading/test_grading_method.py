@@ -72,6 +72,7 @@ ITEMS = [
     (128, PROFILE + "at_most = { global_load = 1, global_store = 1, shared_load = 1 }", ""),
     (256, PROFILE + "at_most.global_store = 1.25", "touch 2 times as many 32-byte sectors as they need"),
     (256, PROFILE + "at_most.global_store = 2", ""),
+    (0, PROFILE + "at_most.global_store = 2", "no kernel of yours writes to global memory"),
     (64, PROFILE + 'at_most.shared_load = 1.0, rules.uses = "shared"', ""),
     (
         96,
@@ -168,6 +169,7 @@ def test_a_gpu_counts_what_the_emulator_cannot_run(lab):
         (PROFILE + "at_most.branch = 0.5", "greater than or equal to 1"),
         (TEST + 'rules.forbids = "cuBLAS"', "did you mean `cublas`"),
         (TEST + 'rules = { uses = "cub", forbids = ["thrust", "cub"] }', "in both `uses` and `forbids`"),
+        (TEST + 'rules = { uses = "thrust", forbids = "cub" }', "no kernel could keep both"),
         (TEST + 'kernel = "p", rules.min_threads = 32', "`rules` are for kernels in CUDA C++"),
     ],
 )

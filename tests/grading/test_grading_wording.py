@@ -97,3 +97,12 @@ def test_a_fault_of_the_course_is_not_passed_on_to_the_student():
     grade = {"name": "a", "score": 0, "max_score": 2, "not_graded": 2, "items": items, "notes": []}
     for text in (documents.feedback("course", grade, 1), str(json.loads(documents.gradescope(grade)))):
         assert "secret" not in text and "It is not a zero" in text and causes[1] in text
+
+
+def test_a_file_of_an_exercise_that_is_not_selected_is_not_missed(lab):
+    targets = "".join(f'[targets.{name}]\nkernels = "{name}.cu"\n' for name in ("one", "two"))
+    lab.write("vfunc.toml", targets + '[grading]\nsubmit = "*.cu"')
+    for path in ("one.cu", "two.cu", "../pat/report.pdf"):
+        lab.write(path, "")
+    run = lab.vfunc("grade", "../pat", "-t", "two", "--on", "cpu", "--unconfined")
+    assert run.document["notes"] == ["`two.cu` was not handed in; you handed in `report.pdf`"]

@@ -88,7 +88,7 @@ class Classroom:
         """`source` holds the submissions, or is the only one. No submission can see it or `output`."""
         request, project = course.request, course.project
         self._course, self._project, self._starters = course, project, course.starters
-        self._remote = remote_for(request)
+        self._left_out, self._remote = course.left_out, remote_for(request)
         self._gpu: Gpu | None = None
         backend = self._backend_facts(confined)
         secret = [os.path.realpath(path) for path in (source, output, course.hidden_file) if path]
@@ -217,7 +217,10 @@ class Classroom:
             evidence.fault = recent[0]
         else:
             self._run(taken, evidence, copy, session, stopped)
-        grade = scoring.grade(course, evidence, submission.name, taken.notes)
+        needed = {each["message"] for path, each in taken.lacking.items() if path not in self._left_out}
+        unasked = {each["message"] for each in taken.lacking.values()} - needed
+        notes = (note for note in taken.notes if note not in unasked)
+        grade = scoring.grade(course, evidence, submission.name, notes)
         _make_lasting(submission.name, evidence)
         graded = Graded(
             grade=grade, results=evidence.results, device=evidence.device, missing=evidence.missing

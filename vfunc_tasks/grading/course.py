@@ -103,6 +103,13 @@ class Course:
         return [path for path in dict.fromkeys(found) if path not in self.fixed]
 
     @cached_property
+    def left_out(self) -> set[str]:
+        """The starters that only other targets than the selected ones are built from."""
+        parts, graded = self._rubric["parts"], {item["target"] for item in self.items}
+        others = self._reach_of(part for part in parts if part["target"] not in graded)
+        return others.intersection(self.starters) - self._reach_of(p for p in parts if p["target"] in graded)
+
+    @cached_property
     def shown(self) -> list[str]:
         """The teacher's files that a submission may see: what the starters include, and headers near them."""
         files, parts = self.project.files, self._rubric["parts"]

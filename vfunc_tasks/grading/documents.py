@@ -41,7 +41,7 @@ def feedback(title: str, grade: Grade, seed: int) -> str:
     for item in grade["items"]:
         lines.append(f"{item['name']}: {out_of(item)}")
         lines += [f"  - {textwrap.indent(reason, '    ').lstrip()}" for reason in _for_student(item)]
-    lines += ["", f"`vfunc grade --seed {seed}` tries the cases that you have on the same inputs."]
+    lines += ["", f"To repeat this on your machine, without any hidden cases: vfunc grade --seed {seed}"]
     return visible("\n".join(lines)) + "\n"
 
 

@@ -84,7 +84,8 @@ def _missing_message(wanted: str, unused: list[str]) -> str:
         return SequenceMatcher(None, theirs, ours).ratio()
 
     near = ", ".join(f"`{path[-120:]}`" for path in sorted(unused[:500], key=nearness, reverse=True)[:3])
-    return f"`{wanted}` was not handed in" + (f"; the nearest names are {near}" if near else "")
+    more = f" and {len(unused) - 3:,} more" if unused[3:] else ""
+    return f"`{wanted}` was not handed in" + (f"; you handed in {near}{more}" if near else "")
 
 
 def _matches_glob(parts: list[str], pattern: list[str]) -> bool:

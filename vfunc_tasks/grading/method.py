@@ -90,8 +90,10 @@ def _unused(feature: Feature, features: dict[str, list[Feature]]) -> str:
 def over_limits(limits: dict[str, float], result: Result, is_hidden: bool) -> list[str]:
     """A reason for each kind of counter whose total is above its limit. A hidden case's has no figures."""
     costly = [line for profile in result.get("profiles", ()) for line in profile.get("costly_lines", ())]
-    reasons = []
-    for kind, total in counters.by_kind(result["counters"]).items():
+    reasons, totals = [], counters.by_kind(result["counters"])
+    if "global_store" not in totals:  # or doing nothing would be within every limit
+        return ["no kernel of yours writes to global memory, and the work must be done on the GPU"]
+    for kind, total in totals.items():
         if kind not in limits or (ratio := counters.ratio(total)) <= limits[kind]:
             continue
         if is_hidden:

@@ -151,7 +151,8 @@ class _Item:
             checks += [self._mark_of(*each) for each in timed if failed(each[2])]
         correct = _worst(checks)
         if correct.share == 0:
-            return _Mark(0, [_ONLY_IF_CORRECT[item["step"]] + correct.reasons[0]])
+            has_run = any("observed_at" in result for _, _, result in self._evidence.checks(item))
+            return _Mark(0, [(_ONLY_IF_CORRECT[item["step"]] if has_run else "") + correct.reasons[0]])
         if correct.share is None:
             return correct
         marks = [_worst(self._sweep(each, case) for each in self._sweeps.values()) for case in item["cases"]]

@@ -54,6 +54,7 @@ class Sheet:
         """The header is the first row that `is_header` accepts in lower case, or else the first full one."""
         self.path = path
         text, self._encoding = _decoded(_read(path))
+        self.is_unicode = self._encoding != "latin-1"  # if not, only its ASCII is known for certain
         if "\0" in text:
             raise UsageError(f"`{path}` is not text that vfunc can read", _SAVE_AS_CSV)
         self._bom = "\ufeff" if text.startswith("\ufeff") else ""

@@ -205,6 +205,9 @@ def _rules(item: Item, place: Place, kernels: list[Variant]) -> Rules:
     for position, feature in enumerate(given.forbids):
         if feature in given.uses:
             raise Problem((*place, "forbids", position), f"`{feature}` is in both `uses` and `forbids`")
+    if "thrust" in given.uses and "cub" in given.forbids:
+        message = "Thrust's algorithms are built on CUB, so no kernel could keep both rules"
+        raise Problem((*place, "forbids", given.forbids.index("cub")), message)
     return Rules(min_threads=given.min_threads, uses=given.uses, forbids=given.forbids, kernels=names)
 
 

@@ -17,6 +17,10 @@ _LEAST_RATIO, _LEAST_SHARE = 1.2, 0.02
 _MOST_LINES = 12
 _COALESCE = "give neighbouring threads (by threadIdx.x) neighbouring elements, or go through shared memory"
 _PAD = "pad each row by one element, or let neighbouring threads use neighbouring words"
+_SPREAD = (
+    "a warp may span several rows of the array: make the block 32 threads wide, or choose a row length that "
+    "puts those rows in different banks"
+)
 _FEWER_ATOMICS = "add up within the thread or the warp first, or keep several copies"
 
 
@@ -92,6 +96,7 @@ def _in_banks(request: "WorstRequest | None") -> tuple[str, str]:
         return f"one word of shared memory from {most} lanes", _FEWER_ATOMICS
     banks = [word % BANKS for word in set(words)]
     crowd = f"{banks.count(statistics.mode(banks))} words"
-    if stride > request["bytes"]:
+    # An odd number of elements as the stride has no conflict of its own, so padding cannot help there.
+    if stride > request["bytes"] and not stride // request["bytes"] % 2:
         return f"shared memory with a stride of {stride:,} bytes, which puts {crowd} in one bank", _PAD
-    return f"{crowd} of shared memory that are in one bank", _PAD
+    return f"{crowd} of shared memory that are in one bank", _SPREAD if stride else _PAD

@@ -44,6 +44,8 @@ def count(
         return counted.run
     launches = [each for each in counted.launches if _is_wanted(each, spec, scope)]
     sites = [site for launch in launches for site in launch["sites"]]
+    if not counted.launches and builds.context.request.run.method:  # for a grade, that is the student's doing
+        return checked | {"counters": [], "profiles": []}
     if not launches:
         why = (
             "it launched no kernel" if not counted.launches else "no launch matches `kernel_regex` or `timed`"

@@ -72,6 +72,7 @@ class Moodle(Platform):
         english = sheet.columns("identifier")
         columns = sheet.columns(*self.name_titles) if english else [1]
         name = [word for column in columns for word in _words(row.cell(column)).split()]
+        name = [word for word in name if sheet.is_unicode or word.isascii()]
         blind = _words(row.cell(english[0] if english else 0).rstrip("0123456789")).split()  # `Participant`
         return bool(name) and not {*name, *blind} & set(_words(submission.label or "").split())
 

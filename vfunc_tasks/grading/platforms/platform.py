@@ -39,7 +39,15 @@ class Platform:
     name = ""
     export = "a table with a column `id` or `username`"  # what --gradebook needs, for messages
     # The columns that identify a student. The first has the id that the download uses.
-    id_titles: tuple[str, ...] = ("id", "username", "student id", "id number", "email", "email address")
+    id_titles: tuple[str, ...] = (
+        "id",
+        "username",
+        "student id",
+        "student_id",
+        "id number",
+        "email",
+        "email address",
+    )
     name_titles: tuple[str, ...] = ("name",)
     has_own_ids = False  # whether the download's ids mean nothing in another platform's export
     has_common_names = False  # whether a teacher may give zips such names by chance
