@@ -27,6 +27,7 @@ _STANDARD = _includes("algorithm cstdint functional iostream iterator memory std
 _CUTLASS = _HALVES + _STANDARD + _namespaces("cutlass cute")
 
 LIBRARIES = (
+    Library("tensor cores", r"(crt/)?mma\.h", "(?!)", "(?!)", _includes("mma.h")),
     Library("cuBLAS", r"cublas\w*\.h(pp)?", r"cublas\w+|CUBLAS\w+", "CUBLAS", _NUMBERS, "cublas"),
     Library("CUTLASS", r"cutlass/.*", r"cutlass|CUTLASS_\w+", "CUTLASS", _CUTLASS),
     Library("CuTe", r"cute/.*", r"cute|CUTE_\w+", "CUTE", _CUTLASS),
@@ -76,7 +77,8 @@ LIBRARIES = (
         r"cuda_fp[468]\.h",
         r"__nv_(fp[468]|cvt_)\w+|__NV_(E\dM\d|SATFINITE|NOSAT)",
         "CUDA_FP[468]",
-        _HALVES,
+        _HALVES + "#define __DEVICE_TYPES_H__\n#define __VECTOR_TYPES_H__\n",
+        "fp8",
     ),
     Library(
         "cuda_awbarrier.h",

@@ -1,4 +1,6 @@
 // Runs each plain PTX instruction on all pairs of 32 awkward values. `ptx_values.txt` has an H100's output.
+#include <cuda_bf16.h>
+
 #include <initializer_list>
 
 #include "digests.cuh"
@@ -195,9 +197,21 @@ KERNEL(threads)
   RUN("ld.nc", "ld.global.nc.L1::no_allocate.L2::128B.u32 %0, [%1];", r, "l"(INTEGERS + threadIdx.x % 24))
 }
 
+#define CALL(...) record(next, #__VA_ARGS__, bits(__VA_ARGS__));
+KERNEL(halves)
+  half x = __ushort_as_half(a.x), y = __ushort_as_half(b.x);
+  half2 p = {x, __ushort_as_half(c.x)}, q = {y, x};
+  nv_bfloat16 z = __ushort_as_bfloat16(a.x);
+  CALL(u16(__half2short_rd(x))) CALL(__half2ushort_rn(x)) CALL(__half2ll_ru(x)) CALL(__half2ull_rz(x))
+  CALL(u8(__half2char_rz(x))) CALL(__bfloat162ll_rn(z)) CALL(__half_as_ushort(__ll2half_rz(a.l)))
+  CALL(__bfloat16_as_ushort(__ull2bfloat16_ru(a.l))) CALL(__half_as_ushort(__short2half_rd(a.h)))
+  CALL(__hltu(x, y)) CALL(__hne(x, y)) CALL(__hge2_mask(p, q)) CALL(__hequ2_mask(p, q)) CALL(__hbneu2(p, q))
+  CALL(__half_as_ushort(__hmax(x, y))) CALL(__half_as_ushort(__hmin_nan(x, y)))
+}
+
 int main(int count, char**) {
   verbose = count > 1;
-  for (auto kernel : {integers, floats, conversions, threads}) {
+  for (auto kernel : {integers, floats, conversions, threads, halves}) {
     Result* results = managed<Result>(MOST);
     kernel<<<1, THREADS, 48>>>(results);
     finish_launch();

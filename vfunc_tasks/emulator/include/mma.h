@@ -2,10 +2,6 @@
 #pragma once
 #include "cuda_bf16.h"
 #define __CUDA_MMA_H__
-// A project may have a header of this name too. If the next one is NVIDIA's, the macro above leaves it empty.
-#if __has_include_next(<mma.h>)
-#include_next <mma.h>
-#endif
 
 #ifndef VFEMU_HOST_ONLY
 #include "vfemu/ptx/wmma.h"

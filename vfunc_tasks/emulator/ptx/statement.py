@@ -10,6 +10,8 @@ from .program import translate_program
 
 _CONSTRAINTS = {"h": 16, "r": 32, "f": 32, "l": 64, "d": 64, "q": 128, "n": 64}
 _RAW_STRING = re.compile(r'R"([^(]*)\((.*)\)\1"', re.DOTALL)
+# An empty statement, and the host's hints in a spin loop, which a `__host__ __device__` function may have.
+_NOT_PTX = ("", "pause", "yield")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
@@ -25,6 +27,9 @@ def translate_statement(tokens: list[Token], keyword: int) -> None:
     closing = tokens[opening].partner
     try:
         text, operands = _parse(tokens, opening)
+        if text.strip() in _NOT_PTX:
+            _restrain_optimizer(tokens, keyword, closing, operands)
+            return
         registers = [_register(number, each.constraint) for number, each in enumerate(operands)]
         body = translate_program(text, registers, label_prefix=f"vfemu_label_{keyword}_")
     except UnsupportedError as error:
@@ -32,10 +37,7 @@ def translate_statement(tokens: list[Token], keyword: int) -> None:
         tokens[keyword].text = Refusal(str(error), tokens[keyword].place).call
         return
 
-    # The operands' expressions stay where they are, since other steps of the translation may edit them.
-    kept = {at for each in operands for at in range(each.opening + 1, tokens[each.opening].partner)}
-    for at in set(range(keyword, closing + 1)) - kept:
-        tokens[at].text = "\n" * tokens[at].word.count("\n")
+    _keep_only_expressions(tokens, keyword, closing, operands)
     results = ""
     for (constraint, start), (name, bits) in zip(operands, registers, strict=True):
         end = tokens[start].partner
@@ -49,9 +51,23 @@ def translate_statement(tokens: list[Token], keyword: int) -> None:
             before, after = f"$u{bits} {name} = $load_operand<$u{bits}>((", "));"
         tokens[start].text, tokens[end].text = _qualify(before), _qualify(after)
     tokens[keyword].text = "do {"
-    # A finding names the statement's first line. Even an empty statement restrains the optimizer.
-    code = _qualify(f"{{ {body} }}{results}") if body or operands else '__asm__ volatile("" ::: "memory");'
+    code = _qualify(f"{{ {body} }}{results}")
+    # A finding names the statement's first line.
     tokens[closing].text = f"{marker(tokens[keyword])}{code} }} while (0){marker(tokens[closing])}"
+
+
+def _keep_only_expressions(tokens: list[Token], first: int, last: int, operands: list[_Operand]) -> None:
+    """They stay where they are, since other steps of the translation may edit them."""
+    kept = {at for each in operands for at in range(each.opening + 1, tokens[each.opening].partner)}
+    for at in set(range(first, last + 1)) - kept:
+        tokens[at].text = "\n" * tokens[at].word.count("\n")
+
+
+def _restrain_optimizer(tokens: list[Token], keyword: int, closing: int, operands: list[_Operand]) -> None:
+    _keep_only_expressions(tokens, keyword, closing, operands)
+    for _, start in operands:
+        tokens[start].text, tokens[tokens[start].partner].text = "(void)(", ");"
+    tokens[keyword].text, tokens[closing].text = "do {", '__asm__ volatile("" ::: "memory"); } while (0)'
 
 
 def _qualify(code: str) -> str:

@@ -35,7 +35,7 @@ class RealHeaders(NamedTuple):
         runnable = {each for header, each in included.items() if each.support and self.folder_of(header)}
         code = "\n".join(_NOT_CODE.sub(" ", source) for source in sources) if runnable else ""
         kinds = {each.support for each in runnable if re.search(rf"\b({each.names})\b", code)}
-        kinds |= {"cccl"} if "curand" in kinds else set()  # its headers include <nv/target>
+        kinds |= {"cccl"} if kinds & {"curand", "fp8"} else set()  # their headers include <nv/target>
         kinds -= set() if self.blas else {"cublas"}
         return [library for library in LIBRARIES if library.support in kinds]
 
@@ -49,6 +49,7 @@ class RealHeaders(NamedTuple):
         if library.support != "cccl":
             # These come first, or the real header would find NVIDIA's of the same names beside it.
             text = f"#include <cuda_runtime.h>\n#include <vfemu/enums.h>\n{library.stand_in}{text}"
+        if library.support in ("cublas", "curand"):
             text += self._definitions(header, library.support)
         # A file that a system header includes is not the user's, wherever it is.
         return f"#pragma GCC system_header\n{text}"

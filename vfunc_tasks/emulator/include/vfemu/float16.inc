@@ -21,7 +21,7 @@ struct VFEMU_H {
 #ifdef VFEMU_CONVERTS
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
   VFEMU_H(Number value) : __x(VFEMU_FORMAT::encode(double(value))) {}
-  template <class Other, class = decltype(Other::__x), class = void>
+  template <class Other, class = decltype(vfemu_float(std::declval<Other>())), class = void>
   explicit VFEMU_H(const Other& other_format) : VFEMU_H(vfemu_float(other_format)) {}
   operator float() const { return VFEMU_FORMAT::decode(__x); }
 #endif
@@ -39,23 +39,20 @@ struct alignas(4) VFEMU_H2 {
   operator VFEMU_RAW2() const { return {x.__x, y.__x}; }
 };
 
-#define VFEMU_ROUNDED(mode, suffix)                                                                   \
-  inline VFEMU_H VFEMU_NAME(__float2, suffix)(float x) {                                              \
-    return VFEMU_RAW{VFEMU_FORMAT::encode(x, vfemu::Round::mode)};                                    \
-  }                                                                                                   \
-  inline VFEMU_H VFEMU_NAME(__int2, suffix)(int x) {                                                  \
-    return VFEMU_RAW{VFEMU_FORMAT::encode(x, vfemu::Round::mode)};                                    \
-  }                                                                                                   \
-  inline VFEMU_H VFEMU_NAME(__uint2, suffix)(unsigned x) {                                            \
-    return VFEMU_RAW{VFEMU_FORMAT::encode(x, vfemu::Round::mode)};                                    \
-  }                                                                                                   \
-  inline int VFEMU_NAME(__, 2int##suffix)(VFEMU_H h) {                                                \
-    return vfemu::to_integer<int>(VFEMU_FLOAT(h), vfemu::Round::mode);                                \
-  }                                                                                                   \
-  inline unsigned VFEMU_NAME(__, 2uint##suffix)(VFEMU_H h) {                                          \
-    return vfemu::to_integer<unsigned>(VFEMU_FLOAT(h), vfemu::Round::mode);                           \
-  }
-VFEMU_ROUNDED(rn, _rn) VFEMU_ROUNDED(rz, _rz) VFEMU_ROUNDED(ru, _ru) VFEMU_ROUNDED(rd, _rd)
+#define VFEMU_FROM(name, Number, mode) \
+  inline VFEMU_H name(Number x) { return VFEMU_RAW{VFEMU_FORMAT::encode(x, vfemu::Round::mode)}; }
+#define VFEMU_TO(name, Integer, mode) \
+  inline Integer name(VFEMU_H h) { return vfemu::to_integer<Integer>(VFEMU_FLOAT(h), vfemu::Round::mode); }
+#define VFEMU_BOTH_WAYS(name, Integer, mode)                  \
+  VFEMU_FROM(VFEMU_NAME(__##name##2, _##mode), Integer, mode) \
+  VFEMU_TO(VFEMU_NAME(__, 2##name##_##mode), Integer, mode)
+#define VFEMU_ROUNDED(mode)                                                         \
+  VFEMU_FROM(VFEMU_NAME(__float2, _##mode), float, mode)                            \
+  VFEMU_BOTH_WAYS(short, short, mode) VFEMU_BOTH_WAYS(ushort, unsigned short, mode) \
+  VFEMU_BOTH_WAYS(int, int, mode) VFEMU_BOTH_WAYS(uint, unsigned, mode)             \
+  VFEMU_BOTH_WAYS(ll, long long, mode) VFEMU_BOTH_WAYS(ull, unsigned long long, mode)
+VFEMU_ROUNDED(rn) VFEMU_ROUNDED(rz) VFEMU_ROUNDED(ru) VFEMU_ROUNDED(rd)
+VFEMU_TO(VFEMU_NAME(__, 2char_rz), signed char, rz) VFEMU_TO(VFEMU_NAME(__, 2uchar_rz), unsigned char, rz)
 inline VFEMU_H VFEMU_NAME(__float2, )(float x) { return VFEMU_OF(x); }
 inline VFEMU_H VFEMU_NAME(__double2, )(double x) { return VFEMU_OF(x); }
 inline float VFEMU_NAME(__, 2float)(VFEMU_H h) { return VFEMU_FLOAT(h); }
@@ -99,30 +96,39 @@ inline float __high2float(VFEMU_H2 v) { return VFEMU_FLOAT(v.y); }
   inline VFEMU_H2 pair(VFEMU_H2 a, VFEMU_H2 b, VFEMU_H2 c) {           \
     return {name(a.x, b.x, c.x), name(a.y, b.y, c.y)};                 \
   }
-#define VFEMU_COMPARISON(name, op)                                                                         \
-  inline bool __h##name(VFEMU_H a, VFEMU_H b) {                                                            \
-    return VFEMU_FLOAT(a) op VFEMU_FLOAT(b) && !__hisnan(a) && !__hisnan(b);                               \
+#define VFEMU_TEST(name, result)                                                                           \
+  inline bool __h##name(VFEMU_H x, VFEMU_H y) {                                                            \
+    float a = VFEMU_FLOAT(x), b = VFEMU_FLOAT(y);                                                          \
+    return result;                                                                                         \
   }                                                                                                        \
   inline bool __hb##name##2(VFEMU_H2 a, VFEMU_H2 b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); } \
   inline VFEMU_H2 __h##name##2(VFEMU_H2 a, VFEMU_H2 b) {                                                   \
     return {VFEMU_OF(__h##name(a.x, b.x)), VFEMU_OF(__h##name(a.y, b.y))};                                 \
+  }                                                                                                        \
+  inline unsigned __h##name##2_mask(VFEMU_H2 a, VFEMU_H2 b) {                                              \
+    return __h##name(a.x, b.x) * 0xffffu | __h##name(a.y, b.y) * 0xffff0000u;                              \
   }
+#define VFEMU_COMPARISON(name, op) \
+  VFEMU_TEST(name, a op b && a == a && b == b) VFEMU_TEST(name##u, a op b || a != a || b != b)
 #define VFEMU_FUNCTION(name) VFEMU_ONE(h##name, h2##name, name(a))
 
 inline bool __hisnan(VFEMU_H h) { return __builtin_isnan(VFEMU_FLOAT(h)); }
+inline VFEMU_H2 __hisnan2(VFEMU_H2 v) { return {VFEMU_OF(__hisnan(v.x)), VFEMU_OF(__hisnan(v.y))}; }
 inline int __hisinf(VFEMU_H h) { return (VFEMU_FLOAT(h) == INFINITY) - (VFEMU_FLOAT(h) == -INFINITY); }
 VFEMU_TWO(__hadd, __hadd2, a + b) VFEMU_TWO(__hsub, __hsub2, a - b)
 VFEMU_TWO(__hmul, __hmul2, a * b) VFEMU_TWO(__hdiv, __h2div, a / b)
 VFEMU_TWO(__hadd_rn, __hadd2_rn, a + b) VFEMU_TWO(__hadd_sat, __hadd2_sat, vfemu::clamp_to_unit(a + b))
 VFEMU_TWO(__hsub_rn, __hsub2_rn, a - b) VFEMU_TWO(__hsub_sat, __hsub2_sat, vfemu::clamp_to_unit(a - b))
 VFEMU_TWO(__hmul_rn, __hmul2_rn, a * b) VFEMU_TWO(__hmul_sat, __hmul2_sat, vfemu::clamp_to_unit(a * b))
-VFEMU_TWO(__hmax, __hmax2, fmax(a, b)) VFEMU_TWO(__hmin, __hmin2, fmin(a, b))
+VFEMU_TWO(__hmax, __hmax2, vfemu::larger(a, b)) VFEMU_TWO(__hmin, __hmin2, vfemu::smaller(a, b))
+VFEMU_TWO(__hmax_nan, __hmax2_nan, a != a || b != b ? a + b : vfemu::larger(a, b))
+VFEMU_TWO(__hmin_nan, __hmin2_nan, a != a || b != b ? a + b : vfemu::smaller(a, b))
 VFEMU_THREE(__hfma, __hfma2, a * b + c)
 VFEMU_THREE(__hfma_sat, __hfma2_sat, vfemu::clamp_to_unit(a * b + c))
 VFEMU_THREE(__hfma_relu, __hfma2_relu, a * b + c < 0 ? 0 : a * b + c)
 VFEMU_ONE(__hneg, __hneg2, -a)
 VFEMU_ONE(__habs, __habs2, fabs(a)) VFEMU_ONE(hrcp, h2rcp, 1 / a) VFEMU_ONE(hexp10, h2exp10, pow(10, a))
-VFEMU_ONE(hrsqrt, h2rsqrt, 1 / sqrt(a))
+VFEMU_ONE(hrsqrt, h2rsqrt, 1 / sqrt(a)) VFEMU_ONE(htanh_approx, h2tanh_approx, tanh(a))
 VFEMU_FUNCTION(sqrt) VFEMU_FUNCTION(exp) VFEMU_FUNCTION(exp2) VFEMU_FUNCTION(log) VFEMU_FUNCTION(log2)
 VFEMU_FUNCTION(log10) VFEMU_FUNCTION(sin) VFEMU_FUNCTION(cos) VFEMU_FUNCTION(tanh) VFEMU_FUNCTION(ceil)
 VFEMU_FUNCTION(floor) VFEMU_FUNCTION(trunc) VFEMU_FUNCTION(rint)

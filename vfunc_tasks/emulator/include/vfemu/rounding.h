@@ -15,6 +15,9 @@ inline double whole_number(double x, Round mode) {
 template <class Integer> Integer to_integer(double x, Round mode) {
   return saturate<Integer>(whole_number(x, mode));
 }
+// As on a GPU, a number beats NaN, and -0 is less than 0.
+inline double larger(double a, double b) { return a > b || b != b || (a == b && signbit(b)) ? a : b; }
+inline double smaller(double a, double b) { return -larger(-a, -b); }
 inline float clamp_to_unit(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 
 // Without an infinity, as in fp8's e4m3, the highest exponent has numbers too, and overflow gives NaN.

@@ -51,7 +51,6 @@ char* require_shared(char* pointer) {
 
 void report_misaligned(const void* address, unsigned alignment) {
   check_alignment(address, alignment, VFEMU_CALLER);
-  abandon();
 }
 
 void check_access(const void* address, unsigned size, bool stores) {

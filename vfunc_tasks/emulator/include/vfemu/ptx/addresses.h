@@ -8,7 +8,7 @@ namespace vfemu::ptx {
 enum class Memory { global, shared, local, constant };
 Memory memory_of(const volatile void* pointer);
 // Shared address 0. It is the same for as long as a thread lives.
-char* shared_window();
+__attribute__((const)) char* shared_window();
 // For an access: a value that is no shared address stops the kernel.
 char* from_shared(u64 address);
 char* require_shared(char* pointer);

@@ -27,28 +27,41 @@ struct Share {
   void* result;
   const void* sources[3];
   unsigned option;  // a stride, or a `Sum`
+  mutable bool is_done;
 };
 using Shares = const Share* const*;
 using Operation = void(Shares lanes);
 
-// The first lane to go on after all have come calls `operation`.
-VFEMU_UNCHECKED __attribute__((noinline)) inline void together(Operation* operation, const Share& share,
-                                                               Site site) {
-  static __thread struct Meeting {
-    const Share* shares[32];
-    Operation* operations[32];
-    unsigned present;
-  } meetings[32];
+struct Meeting {
+  const Share* shares[32];
+  Operation* operations[32];
+  unsigned present;
+};
+
+VFEMU_UNCHECKED __attribute__((noinline)) inline Meeting& join(Operation* operation, const Share& share) {
+  static __thread Meeting meetings[32];
   unsigned rank = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z), self = rank % 32;
   Meeting& meeting = meetings[rank / 32];
   meeting.shares[self] = &share, meeting.operations[self] = operation, meeting.present |= 1u << self;
-  exchange(~0u, 0, 0, site);
-  if (!(meeting.present >> self & 1)) return;
+  return meeting;
+}
+
+// The first lane to go on does the work.
+VFEMU_UNCHECKED __attribute__((noinline)) inline void conclude(Meeting& meeting, Share& share, Site site) {
+  if (share.is_done) return;
   bool is_same = meeting.present == ~0u;
-  for (Operation* other : meeting.operations) is_same &= other == operation;
+  for (Operation* other : meeting.operations) is_same &= other == meeting.operations[0];
   if (!is_same) report_misuse("all 32 lanes of a warp must execute this matrix operation together", site);
   meeting.present = 0;
-  operation(meeting.shares);
+  for (const Share* each : meeting.shares) each->is_done = true;
+  meeting.operations[0](meeting.shares);
+}
+
+// Only the wait is inlined: the processor mispredicts each return after a switch of threads.
+VFEMU_INLINE void together(Operation* operation, Share share, Site site) {
+  Meeting& meeting = join(operation, share);
+  exchange(~0u, 0, 0, site);
+  conclude(meeting, share, site);
 }
 
 // Comes before the calls of `check_access` for a warp's access, which follows all that its lanes did before.

@@ -58,7 +58,6 @@ template <class Part, bool ByColumn> struct Storage {
     unsigned width = by_line ? 16 : bits == 16 ? 4 : bytes, self = lane();
     size_t pitch = stride * bits / 8;
     require_aligned(start, width), require_aligned((char*)pitch, width);
-    probe(address(start, stride, self, 0)), probe(address(start, stride, self, layout.count() - run));
     if (!IS_INSTRUMENTED) return;
     before_checks(site);
     for (int i = 0; i < layout.count(); i += by_line ? 4 * layout.run : bits == 16 ? 2 : run) {
@@ -73,6 +72,7 @@ template <class Part, bool ByColumn> struct Storage {
   template <bool IsInput, bool Stores, int Copies = 1>
   VFEMU_INLINE static void transfer(const void* fragment, const void* start, unsigned stride, Site site) {
     check<IsInput, Stores>(start, stride, site);
+    probe(address(start, stride, lane(), 0)), probe(address(start, stride, lane(), layout.count() - run));
     together(move<Stores, Copies>, {(void*)fragment, {start}, stride}, site);
   }
 };
