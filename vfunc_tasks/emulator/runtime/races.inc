@@ -37,8 +37,12 @@ __attribute__((cold, noinline)) void report_race(Worker& w, uintptr_t address, A
   add_finding(finding);
 }
 
+// NVIDIA's libraries read shared memory past the end of a partial tile, compute with it, and drop the result.
+__thread bool has_undefined_values;
+
 __attribute__((cold, noinline)) void report_unwritten(Worker& w, uintptr_t address, uintptr_t code) {
   if (!is_first_report(w, code, 0)) return;
+  if (is_shared(w, address) && is_in_library(code)) return void(has_undefined_values = true);
   Finding finding =
       finding_in(*w.current, "uninitialized", cudaErrorLaunchFailure,
                  format("read %s, which %s", describe(address, w).c_str(),

@@ -128,7 +128,8 @@ struct Arithmetic {
 // The emulator's own functions, such as atomicAdd, wrap around as a GPU's do.
 __attribute__((cold)) void report_overflow(const Arithmetic& at, const uintptr_t* left, char sign,
                                            uintptr_t right, uintptr_t code) {
-  if (worker && worker->absent) return;  // lanes may compute with undefined values, and drop them
+  // Threads may compute with undefined values, and drop them.
+  if (worker && (worker->absent || has_undefined_values)) return;
   if (!worker || !Place{at.file, int(at.line)}.is_users() || !is_first_report(*worker, code, 0)) return;
   std::string sum =
       format("%s%c %s", left ? (at.spell(*left) + " ").c_str() : "", sign, at.spell(right).c_str());
