@@ -14,10 +14,19 @@ _TRACER = [*_HOST, "-shared", "-fvisibility=hidden", "${cupti_headers}", "-Wl,--
 _EMULATOR = [*_HOST, "-pthread", "-I${vfunc}/emulator/include", "-c"]
 
 TRACER = _step("tracer", _TRACER, "runtime/native/tracer.cpp", "tracer.so", [])
-EMULATOR_RUNTIME = _step("emulator", _EMULATOR, "emulator/runtime/runtime.cpp", "runtime.o", [])
-COUNTING_RUNTIME = _step(
-    "counting emulator", [*_EMULATOR, "-DVFEMU_COUNTER"], "emulator/runtime/runtime.cpp", "runtime.o", []
-)
+
+
+def _runtime(name: str, *defines: str) -> Step:
+    return _step(name, [*_EMULATOR, *defines], "emulator/runtime/runtime.cpp", "runtime.o", [])
+
+
+EMULATOR_RUNTIME = _runtime("emulator", "-DVFEMU_PLAIN")
+COUNTING_RUNTIME = _runtime("counting emulator", "-DVFEMU_PLAIN", "-DVFEMU_COUNTER")
+# For each of those, the one that also has graphs and textures. It is built only when a link needs it.
+WHOLE_RUNTIMES = {
+    EMULATOR_RUNTIME.name: _runtime("emulator with graphs and textures"),
+    COUNTING_RUNTIME.name: _runtime("counting emulator with graphs and textures", "-DVFEMU_COUNTER"),
+}
 
 
 def harness_kernels(arch: str) -> Step:

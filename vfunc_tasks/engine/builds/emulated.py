@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ...model.results import Status
 from ...model.step import Step, library_folders, placeholders
+from ...toolchain.support_steps import WHOLE_RUNTIMES
 from ..project.context import BuildContext
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class Builds(Protocol):
     def context(self) -> BuildContext: ...
     @property
     def outcomes(self) -> Mapping[str, Outcome]: ...
+    def add(self, step: Step) -> str: ...
     def closure(self, names: Iterable[str]) -> list[Step]: ...
     def lacks_nvrtc(self, names: Iterable[str]) -> bool: ...
     def run(self, step: Step) -> None: ...
@@ -31,6 +33,8 @@ class Builds(Protocol):
 
 def judge(builds: Builds, step: Step, built: "Built", build: Callable[[Step], "Built"]) -> "Built":
     """What a step of an emulated build amounts to. `build` runs a changed step again."""
+    if built.status == "failed" and (whole := _with_whole_runtime(builds, step, built.log)):
+        built = build(whole)
     if built.status == "failed" and (library := _absent_library(builds, step, built.log)):
         return built._replace(status="skipped", message=f"the library `{library}` is not installed", log="")
     in_doubt = built.status == "failed" or (built.status == "ran" and built.partial)
@@ -46,6 +50,19 @@ def judge(builds: Builds, step: Step, built: "Built", build: Callable[[Step], "B
         return built
     message = f"needs a GPU: the emulator cannot compile what nvcc can ({built.message})"
     return built._replace(status="skipped", message=message, log="")
+
+
+def _with_whole_runtime(builds: Builds, step: Step, log: str) -> Step | None:
+    """The link that has graphs and textures, if this one lacked a function of the emulator's."""
+    if not re.search(r"undefined (reference to|\w* ?symbol:?) ['`]?(cuda[A-Z]|vfemu::)", log):
+        return None
+    for file, name in step.inputs.items():
+        if runtime := WHOLE_RUNTIMES.get(name):
+            builds.add(runtime)
+            builds.run(runtime)
+            if builds.outcomes[runtime.name].status == "passed":
+                return step._replace(inputs=step.inputs | {file: runtime.name})
+    return None
 
 
 def _rejection(builds: Builds, step: Step) -> str:

@@ -248,9 +248,12 @@ class Builds:
             if not self.resolve(step):
                 self._run_once(step)
 
+    def _objects(self, step: Step) -> dict[str, bytes]:
+        return {file: self.output(name) for file, name in step.inputs.items()}
+
     def _run_once(self, step: Step) -> None:
         """Two targets or submissions may hold the same step. The second takes the first's output."""
-        objects = {file: self.output(name) for file, name in step.inputs.items()}
+        objects = self._objects(step)
         facts = self._facts(step)
         key = key_of(facts)
         with _FINDING_LOCK:
@@ -273,7 +276,7 @@ class Builds:
         built = self._build(step, objects)
         seconds = time.monotonic() - began
         if self.context.mode == "cpu" and step.target:
-            built = emulated.judge(self, step, built, lambda changed: self._build(changed, objects))
+            built = emulated.judge(self, step, built, lambda new: self._build(new, self._objects(new)))
         # Recorded after a failure too, so that `--watch` sees the save that mends it.
         sources, variables = self._sources(step), self._variables.values()
         reads, paths, uncacheable = read_sets.record(self.context, step, sources, variables, built)
