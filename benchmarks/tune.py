@@ -178,7 +178,7 @@ def main() -> None:
     parser.add_argument("--record", type=Path, help="a .json.gz file for the exhaustive times")
     parser.add_argument("--size", type=int, default=2048, help="of the matrices; default: 2048")
     parser.add_argument(
-        "--budget", type=float, help="vfunc's seconds; default: 8%% of the exhaustive time, or 12"
+        "--budget", type=float, help="vfunc's seconds; default: 8.8%% of the exhaustive time, or 12"
     )
     parser.add_argument("--seeds", type=int, default=1, help="runs of vfunc tune; the median one is compared")
     parser.add_argument("--strategy", default="genetic_algorithm", help="Kernel Tuner's")
@@ -195,7 +195,7 @@ def main() -> None:
                 if options.record:
                     record(data[part]["times"], options.record)
             elif part == "tune":
-                budget = options.budget or (0.08 * truth["seconds"] if truth else 12)
+                budget = options.budget or (0.088 * truth["seconds"] if truth else 12)
                 runs = [
                     tune(Lab(Path(scratch), options.size, True), budget, s, truth)
                     for s in range(options.seeds)
