@@ -25,7 +25,7 @@ _SPELLINGS = {
     # The runtime identifies a kernel by its address, so there must be exactly one copy of it.
     "__global__": "__attribute__((noinline, noipa))",
 }
-_REPLACEMENTS = {"printf": "vfemu_printf", "__assert_fail": "vfemu_assert_fail"}
+_REPLACEMENTS = {"printf": "vfemu_printf", "__assert_fail": "vfemu_assert_fail", "clock": "vfemu_clock"}
 _INSTRUMENTED = {"memcpy": "__tsan_memcpy", "memset": "__tsan_memset"}
 _LAUNCH_ATTRIBUTES = ("__launch_bounds__", "__maxnreg__")
 _NOT_CALLEES = frozenset(("if", "else", "for", "while", "do", "switch", "return", "constexpr"))
@@ -137,7 +137,7 @@ def _device_code(tokens: list[Token], function: Function, instrumented: bool) ->
         token, before = tokens[index], tokens[index - 1]
         if token.word in ("asm", "__asm__", "__asm"):
             translate_asm(tokens, index)
-        elif token.word in replacements and before.word not in (".", "->"):
+        elif token.word in replacements and _is_call(tokens, index) and before.word not in (".", "->"):
             scope = tokens[index - 2].word if before.word == "::" else ""
             if scope == "std":
                 erase(
@@ -150,6 +150,14 @@ def _device_code(tokens: list[Token], function: Function, instrumented: bool) ->
                 )
             if scope in ("std", *_NOT_CALLEES) or not scope.isidentifier():
                 token.text = replacements[token.word]
+
+
+def _is_call(tokens: list[Token], index: int) -> bool:
+    """False for a user's own `clock`, which is a common name."""
+    return tokens[index].word != "clock" or [token.word for token in tokens[index + 1 : index + 3]] == [
+        "(",
+        ")",
+    ]
 
 
 def _launch(tokens: list[Token], chevrons: int) -> None:

@@ -69,6 +69,22 @@ cudaError_t cudaMemcpyFromSymbol(void* to, const T& symbol, size_t bytes, size_t
   return cudaMemcpyFromSymbolAsync(to, symbol, bytes, offset, kind);
 }
 
+namespace vfemu {
+// The most threads that a block of the kernel may have. Only a call can tell, here with zeros as arguments.
+template <class T> int thread_limit(T) { return 1024; }
+template <class... Parameters> int thread_limit(void (*kernel)(Parameters...)) {
+  int limit = 1024;
+  if constexpr ((std::is_trivially_copyable_v<Parameters> && ...)) {
+    alignas(64) static char zeros[(1 + ... + sizeof(Parameters))];
+    Configuration configuration(1, 1);
+    configuration.thread_limit = &limit;
+    if (kernel) kernel(*(Parameters*)zeros...);
+    configuration.used = true;
+  }
+  return limit;
+}
+}  // namespace vfemu
+
 template <class T> cudaError_t cudaFuncSetAttribute(T* kernel, cudaFuncAttribute attribute, int value) {
   return cudaFuncSetAttribute((const void*)kernel, attribute, value);
 }
@@ -84,7 +100,8 @@ template <class T>
 cudaError_t cudaOccupancyMaxPotentialBlockSize(int* grid, int* threads, T kernel, size_t shared = 0,
                                                int limit = 0) {
   int processors = 0, blocks = 0;
-  *threads = limit > 0 && limit < 1024 ? limit : 1024;
+  *threads = vfemu::thread_limit(kernel);
+  if (limit > 0 && limit < *threads) *threads = limit;
   cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0);
   cudaError_t error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, *threads, shared);
   *grid = processors * blocks;
@@ -106,7 +123,11 @@ template <class T> void call(T*, void**) {
 // In a source that makes kernel nodes, the translator puts this into each cast to `void*`.
 struct Untyped {
   const volatile void* pointer;
-  template <class Value> Untyped(const Value& value) : pointer((const volatile void*)value) {}
+  template <class Value>
+  Untyped(const Value& value)
+      : pointer((
+            const volatile void*)(std::conditional_t<std::is_integral_v<Value>, size_t, const Value&>)value) {
+  }
   template <class... Parameters> Untyped(void (*kernel)(Parameters...)) : pointer((void*)kernel) {
     if constexpr ((is_copied<Parameters>(0) && ...)) {
       const size_t sizes[] = {sizeof(Parameters)..., 0};

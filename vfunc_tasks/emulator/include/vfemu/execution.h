@@ -19,7 +19,8 @@ extern __thread VFEMU_BUILTIN dim3 VFEMU_INDEX(blockDim), VFEMU_INDEX(gridDim);
 constexpr int warpSize = 32;
 #endif
 
-// The translator puts these in place of printf and of assert's handler in device code.
+// The translator puts these in place of printf, clock and assert's handler in device code.
+long vfemu_clock();
 int vfemu_printf(const char* format, ...) __attribute__((format(printf, 1, 2)));
 [[noreturn]] void vfemu_assert_fail(const char* condition, const char* file, unsigned line, const char*);
 [[noreturn]] void __trap();
@@ -65,6 +66,7 @@ struct Configuration : Dimensions {
   ~Configuration();
   cudaStream_t stream;
   bool used = false;
+  int* thread_limit = nullptr;  // if this is set, the kernel only stores its __launch_bounds__ there
   cudaError_t result = cudaSuccess;
   Configuration* outer;  // a launch whose arguments are still being evaluated
 };

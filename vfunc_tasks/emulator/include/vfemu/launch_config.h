@@ -9,7 +9,7 @@ struct cudaFuncAttributes {
 
 template <class T> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, T* kernel) {
   if (!attributes) return cudaErrorInvalidValue;
-  *attributes = {1024, __CUDA_ARCH_LIST__ / 10, __CUDA_ARCH_LIST__ / 10};
+  *attributes = {vfemu::thread_limit(kernel), __CUDA_ARCH_LIST__ / 10, __CUDA_ARCH_LIST__ / 10};
   return kernel ? cudaSuccess : cudaErrorInvalidDeviceFunction;
 }
 

@@ -26,12 +26,15 @@ cudaError_t add(cudaStream_t stream, Work work) {
     return cudaSuccess;
   }
   lock.unlock();
+  std::vector<uintptr_t> stack = own_frames();  // the place to name is the launch, not the child kernel
+  size_t first = 0;
+  for (size_t i = 0; i < stack.size() && !first; ++i)
+    if (_Unwind_FindEnclosingFunction(reinterpret_cast<void*>(stack[i])) == work.node.kernel.func)
+      first = i + 1;
+  stack.erase(stack.begin(), stack.begin() + first);
   // Whether a GPU refuses such a launch depends on how many of the others have ended by then.
-  return needs_gpu(
-      format("more than %zu pending launches from the device, a limit that cudaDeviceSetLimit can "
-             "raise",
-             limit)
-          .c_str());
+  std::string what = format("more than %zu pending launches from the device", limit);
+  return skip((what + ", a limit that cudaDeviceSetLimit can raise").c_str(), stack);
 }
 
 // A kernel may copy to a `__device__` variable, or to memory from its own `malloc`.

@@ -253,6 +253,10 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
   const char* foreign = std::exchange(passed_foreign, nullptr);
   std::vector<Pointer> pointers = std::exchange(passed_pointers, {});
   Configuration* configuration = pending() && !std::exchange(pending()->used, true) ? pending() : nullptr;
+  if (configuration && configuration->thread_limit) {
+    *configuration->thread_limit = std::min(max_threads, MAX_THREADS);
+    return;
+  }
   Asynchronous asynchronous;
   cudaError_t result = api([&] {
     if (!configuration) {
@@ -286,3 +290,6 @@ int vfemu_printf(const char* pattern, ...) {
 long long clock64() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
 }
+
+// In a kernel it counts cycles, as `clock64` does, and not the microseconds of the C library's.
+long vfemu_clock() { return vfemu::worker ? clock64() : clock(); }

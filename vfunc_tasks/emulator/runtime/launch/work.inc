@@ -91,10 +91,7 @@ cudaError_t enqueue(cudaStream_t stream, Work work) {
   return error || is_kept ? error : work.action(Step::run);  // a host function must not hold the API's lock
 }
 
-}  // namespace
-
-cudaError_t needs_gpu(const char* what) {
-  std::vector<uintptr_t> stack = own_frames();
+cudaError_t skip(const char* what, const std::vector<uintptr_t>& stack) {
   std::string place = spell(place_of(stack));
   std::string message = format("needs a GPU: %s%s", what, place.empty() ? "" : (" (" + place + ")").c_str());
   if (cudaError_t none = cudaSuccess; sticky_error.compare_exchange_strong(none, cudaErrorNotSupported)) {
@@ -105,5 +102,9 @@ cudaError_t needs_gpu(const char* what) {
   if (worker) abandon();
   return cudaErrorNotSupported;
 }
+
+}  // namespace
+
+cudaError_t needs_gpu(const char* what) { return skip(what, own_frames()); }
 
 }  // namespace vfemu
