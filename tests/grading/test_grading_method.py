@@ -194,3 +194,34 @@ def test_symbols_are_known_by_their_own_names_and_their_libraries():
     assert features.libraries(own) == set()
     theirs = ["cublasSgemm_v2", "cufftExecC2C", "_ZNK6thrust6system12system_error4whatEv"]
     assert features.libraries(theirs) == {"cublas", "cufft", "thrust"}
+
+
+@pytest.mark.slow
+def test_inlined_libraries_and_assembly_are_found_in_what_nvcc_makes(lab):
+    source = """
+        #include <cub/util_ptx.cuh>
+        #include <cuda_fp16.h>
+        #include <mma.h>
+        using namespace nvcuda::wmma;
+        __constant__ float table[8];
+        #define FENCE asm volatile("membar.gl;")
+        __global__ void library(int* y) { *y = cub::ShuffleIndex<32>(y[threadIdx.x], 0, ~0u); }
+        __global__ void assembly(float* y) { *y = table[threadIdx.x]; FENCE; }
+        __global__ void halves(half* y) { *y = __hadd(y[1], y[2]); }  // NVIDIA's header has the assembly
+        __global__ void product(half* x, float* y) {
+          fragment<matrix_a, 16, 16, 16, half, row_major> a;
+          fragment<matrix_b, 16, 16, 16, half, row_major> b;
+          fragment<accumulator, 16, 16, 16, float> c = {};
+          load_matrix_sync(a, x, 16), load_matrix_sync(b, x, 16), mma_sync(c, a, b, c);
+          store_matrix_sync(y, c, 16, mem_row_major);
+        }
+        int main() {}"""
+    lab.write("vfunc.toml", '[targets.t]\nkernels = "k.cu"\narchs = "sm_80"')
+    lab.write("k.cu", source)
+    [listing] = lab.ok("build", "--emit", "ptx").result["files"]
+    assert features.by_kernel([(lab.root / listing).read_text()], str(lab.root)) == {
+        "library": ["cub", "shuffles"],
+        "assembly": ["constant", "inline_ptx"],
+        "halves": [],
+        "product": ["tensor_cores"],
+    }

@@ -83,7 +83,7 @@ def _forbidden(
 def _unused(feature: Feature, features: dict[str, list[Feature]]) -> str:
     reason = f"these points are for using {_TITLES[feature]}, and no kernel that you launch does"
     if idle := [name for name, own in features.items() if feature in own]:
-        return f"{reason}: `{idle[0]}` would, but it is never launched"
+        return f"{reason}: `{idle[0]}` would, but these cases do not launch it"
     return f"{reason} (the compiler removes code that has no effect)"
 
 

@@ -198,7 +198,7 @@ def _error_if_incomplete(grades: list[Grade]) -> VfuncError | None:
         return None
     reason = next(item["reasons"][0] for item in incomplete[0]["items"] if "score" not in item)
     message = f"{len(incomplete):,} of {len(grades):,} submissions have items that are not graded"
-    return VfuncError(message, f"the first reason: {reason}")
+    return VfuncError(message, f"the first reason: {reason}\nthe same command keeps the others' grades")
 
 
 def _warn_of_races(report: Report, course: Course) -> None:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection
 
-from ...measure import counter
+from ...measure import counter, features
 from ...measure.counter import Counted, CountedLaunch
 from ...measure.measurement import Measurement, RunUnderTool
 from ...measure.profiler import ProfileScope
@@ -51,7 +51,8 @@ def count(
             "it launched no kernel" if not counted.launches else "no launch matches `kernel_regex` or `timed`"
         )
         return checked | {"status": "error", "message": f"nothing was counted: {why}"}
-    if sites and not any(site["line"] for site in sites):
+    own = (each for each in launches if not _is_a_librarys(each))
+    if any(each["sites"] for each in own) and not any(site["line"] for site in sites):
         return checked | {
             "status": "error",
             "message": "counting needs `addr2line`, which is part of binutils",
@@ -61,6 +62,10 @@ def count(
     profile["costly_lines"] = costly_lines.explain(rows, sites)
     notes = [*checked.get("notes", ()), *_notes(counted, launches, spec)]
     return checked | {"counters": rows, "profiles": [profile], "notes": notes}
+
+
+def _is_a_librarys(launch: CountedLaunch) -> bool:
+    return bool(features.libraries([launch["symbol"], launch["name"]]))
 
 
 def _scope(builds: Builds, kernel: KernelCase) -> ProfileScope:
@@ -123,6 +128,9 @@ def _notes(counted: Counted, launches: list[CountedLaunch], spec: ProfileSpec) -
         "decides addresses or branches": dependent,
         f"it could not run {lost} on that data, so those lines have no counts": lost,
         "it makes too many launches to count them all, so the later ones are missing": counted.has_uncounted,
+        "what a library's kernels do has no line in your source, so it is not counted": any(
+            map(_is_a_librarys, launches)
+        ),
         "the emulator ignores the profile's `nvtx_range`": spec["nvtx_range"],
     }
     return [note for note, applies in notes.items() if applies]
