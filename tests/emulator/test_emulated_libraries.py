@@ -1,0 +1,165 @@
+"""cuBLAS, cuRAND, CUB and libcu++, from NVIDIA's headers. The same programs run on a GPU where there is one."""
+
+import re
+import subprocess
+
+import pytest
+from support import ROOT, doctor
+
+from vfunc_tasks.cache.files import Files
+from vfunc_tasks.cache.store import Store
+from vfunc_tasks.toolchain import emulated_link
+from vfunc_tasks.toolchain.discovery import Toolchain
+
+pytestmark = pytest.mark.slow
+
+PROGRAMS = ROOT / "tests/emulator/programs/libraries"
+RIGHT = {
+    "cublas": ["gemm", "level2", "level1", "edges"],
+    "curand": ["in_kernels", "from_the_host"],
+    "cccl": [
+        "block_algorithms",
+        "harmless_read",
+        "device_algorithm",
+        "atomics",
+        "asynchronous_copies",
+        "targets",
+    ],
+}
+
+
+class Libraries:
+    def __init__(self, emulator, tools):
+        self.emulator, self.tools, self.folder = emulator, tools, emulator.folder
+
+    def options(self, name):
+        if name != "cccl" and not self.tools.library(name):
+            pytest.skip(f"{name} is not installed")
+        return [
+            word
+            for each in (f"real_headers:{name}", "real_headers", "blas")
+            for word in self.tools.expand(each)
+        ]
+
+    def link(self, name):
+        argv = ["g++", f"{name}.o", self.emulator.runtime, "-pthread", "-ldl", emulated_link.DROP_UNUSED_CODE]
+        return subprocess.run(
+            [*argv, "-o", name], cwd=self.folder, capture_output=True, text=True, check=False
+        )
+
+    def sanitize(self, name, scenario):
+        if not (self.folder / name).exists():
+            argv = ["--sanitize", "-std=c++17", *self.options(name), "-c", f"{name}.cu"]
+            compiled = self.emulator.cc(PROGRAMS, *argv, "-o", f"{self.folder}/{name}.o")
+            assert (compiled.returncode, compiled.stderr) == (0, "")
+            assert self.link(name).stderr == ""
+        return self.emulator.execute(self.folder / name, scenario)
+
+    def on_gpu(self, name, scenario):
+        if not re.search("H[12]00", str(doctor()["gpu"])):
+            pytest.skip("the expected answers are Hopper's")
+        if not (program := self.folder / f"{name}.gpu").exists():
+            self.options(name)
+            libs = (
+                []
+                if name == "cccl"
+                else [*self.tools.expand(f"headers:{name}"), *self.tools.expand(f"lib:{name}")]
+            )
+            argv = [
+                *self.tools.expand("nvcc"),
+                *self.tools.expand("nvcc_link"),
+                "-std=c++17",
+                "-arch=sm_90",
+                *libs,
+            ]
+            subprocess.run([*argv, PROGRAMS / f"{name}.cu", "-o", program], check=True)
+        return self.emulator.execute(program, scenario)
+
+    def outcome(self, name, text, *flags):
+        """The refusal, or else what the program prints."""
+        (self.folder / "a.cu").write_text(text)
+        compiled = self.emulator.cc(self.folder, *flags, *self.options(name), "-c", "a.cu", "-o", "a.o")
+        if compiled.returncode:
+            return compiled.stderr.strip()
+        linked = self.link("a")
+        return emulated_link.refusal(linked.stderr) or self.emulator.execute(self.folder / "a").stdout
+
+
+@pytest.fixture(scope="module")
+def libraries(emulator):
+    tools = Toolchain(Files(str(emulator.folder), {}), Store(str(emulator.folder / "store"), None, None))
+    if not tools.cuda:
+        pytest.skip("nvcc is not installed")
+    return Libraries(emulator, tools)
+
+
+@pytest.mark.parametrize(("name", "scenario"), [(name, each) for name in RIGHT for each in RIGHT[name]])
+def test_a_right_use_is_clean(libraries, on, name, scenario):
+    run = libraries.sanitize(name, scenario) if on == "cpu" else libraries.on_gpu(name, scenario)
+    assert (run.code, run.findings) == (0, []), run.stderr
+    recorded = PROGRAMS / f"{name}.{scenario}.txt"  # on an H100
+    printed = [line for line in run.stdout.splitlines() if not line.startswith(" ** On entry")]
+    assert printed == (recorded.read_text().splitlines() if recorded.exists() else ["cudaSuccess"])
+
+
+@pytest.mark.parametrize(
+    ("name", "scenario", "kind", "label"),
+    [
+        ("cublas", "host_matrix", "illegal-address", "host"),
+        ("cublas", "short_vector", "out-of-bounds", "short"),
+        ("cublas", "unwritten_sum", "uninitialized", "unwritten"),
+        ("cccl", "skipped_reduction", "barrier", "first"),
+        ("cccl", "reused_storage", "race", "first"),
+        ("cccl", "missing_wait", "race", "early"),
+        ("cccl", "too_many_items", "out-of-bounds", "sum"),
+        ("cccl", "result_on_the_host", "illegal-address", "sum"),
+    ],
+)
+def test_a_mistake_is_found_at_the_users_line(libraries, name, scenario, kind, label):
+    finding = libraries.sanitize(name, scenario).findings[0]
+    line = libraries.emulator.line(f"libraries/{name}", label)
+    assert (finding["kind"], finding["file"], finding["line"]) == (kind, f"{name}.cu", line)
+
+
+def test_a_function_that_is_not_emulated_blocks_only_its_callers(libraries):
+    text = """#include <cublas_v2.h>
+    void solve() { cublasSgetrfBatched(0, 0, 0, 0, 0, 0, 0); }
+    int main() { printf("%d", CUBLAS_VER_MAJOR > 10); CALL; }"""
+    assert libraries.outcome("cublas", text, "-DCALL=") == "1"
+    refusal = "needs a GPU: cublasSgetrfBatched from cuBLAS (a.cu:2)"
+    assert libraries.outcome("cublas", text, "-DCALL=solve()") == refusal
+
+
+HEADER = (
+    "// Copyright NVIDIA\nnamespace cub { template <class T> __device__ __noinline__ void f(T) { BODY; } }\n"
+)
+USE = """#include <cub/made_up.cuh>
+__global__ void k() { cub::f(1); }
+int main() { printf("ran"); CALL; }"""
+
+
+@pytest.mark.parametrize(
+    ("body", "construct"),
+    [
+        (
+            'asm volatile("wgmma.fence.sync.aligned;")',
+            "inline PTX `wgmma.fence.sync.aligned`, in NVIDIA's made_up.cuh",
+        ),
+        ("} unknown_type g() {", "cub::f from CUB"),
+    ],
+    ids=["an instruction", "a header that does not compile"],
+)
+def test_what_a_header_lacks_is_refused_at_the_users_line(libraries, tmp_path, body, construct):
+    (tmp_path / "cub").mkdir()
+    (tmp_path / "cub/made_up.cuh").write_text(HEADER.replace("BODY", body))
+    flags = ["--valid-cuda", f"-I{tmp_path}"]
+    assert libraries.outcome("cccl", USE, *flags, "-DCALL=") == "ran"
+    assert (
+        libraries.outcome("cccl", USE, *flags, "-DCALL=k<<<1,1>>>()") == f"needs a GPU: {construct} (a.cu:2)"
+    )
+
+
+def test_a_library_that_is_not_named_is_not_read(libraries):
+    text = '#include <thrust/sort.h>\nint main() { printf("thrust::sort"); }  // cub::f'
+    assert libraries.outcome("cccl", text, "-MF", "a.d") == "thrust::sort"
+    assert "thrust/detail" not in (libraries.folder / "a.d").read_text()
