@@ -5,6 +5,8 @@ from typing import Any
 
 import pytest
 
+from vfunc_tasks.plan import flags
+
 
 def compile_text(emulator: Any, folder: Path, text: str, *flags: str) -> Any:
     """Compile `text` as the second line onwards of a user's file, pre-included before a wrapper."""
@@ -71,3 +73,9 @@ def test_the_architecture_reaches_the_source_and_the_device_properties(emulator:
     assert emulator.execute(emulator.build("architecture", "-arch=sm_86")).stdout == "860 - 8.6 0\n"
     result = emulator.cc(emulator.folder, "-arch=hopper", "-c", "a.cu", "-o", "a.o")
     assert result.returncode == 2 and "'hopper' is not an architecture" in result.stderr
+
+
+@pytest.mark.parametrize("words", [["--default-stream", "per-thread"], ["-default-stream=per-thread"]])
+def test_a_default_stream_for_each_thread_is_a_macro_as_under_nvcc(words: list[str]) -> None:
+    assert flags.preprocessor_options([*words, "-DA"]) == ["-DA", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM=1"]
+    assert flags.preprocessor_options([*words, "--default-stream=legacy"]) == []

@@ -8,7 +8,8 @@ from ..model import archs
 
 _TAKES_VALUE = re.compile(
     r"-+(arch|gpu-architecture|code|gpu-code|gencode|generate-code|rdc|relocatable-device-code|std|cudart"
-    r"|cudadevrt|linker-options|[IDLl]|include-path|library|library-path|X\w+|compiler-options)"
+    r"|cudadevrt|linker-options|[IDLl]|include-path|library|library-path|X\w+|compiler-options"
+    r"|default-stream)"
 )
 # For the options that nvcc passes on to the host compiler: the prefix that each of their values gets.
 _HOST_PREFIXES = {
@@ -104,7 +105,9 @@ def preprocessor_options(arguments: Sequence[str]) -> list[str]:
     """The -D, -U, -I and -std options, which are the only ones that the emulator's compiler takes."""
     pairs = zip(["", *arguments], arguments, strict=False)
     joined = (before + word if before in ("-D", "-U", "-I") else word for before, word in pairs)
-    return [word for word in joined if re.match(r"-[DUI].|-std=", word)]
+    found = [word for word in joined if re.match(r"-[DUI].|-std=", word)]
+    streams = [value for option, value, _ in _options(arguments) if option == "default-stream"]
+    return [*found, "-DCUDA_API_PER_THREAD_DEFAULT_STREAM=1"] if streams[-1:] == ["per-thread"] else found
 
 
 def sets_language(arguments: Sequence[str]) -> bool:
