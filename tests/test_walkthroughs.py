@@ -23,10 +23,15 @@ def lessons():
     return pages
 
 
-def outline(output):
-    """What holds on any GPU: each line's first word, a table's titles, and the verdicts on large differences."""
-    lines = output.strip("\n").splitlines()
-    return lines
+def layout(output):
+    """What a table of times has on any GPU: its title, its columns and its kernels."""
+    title, columns, *rows = re.search(r".*median ± MAD.*(\n.+)+", output)[0].splitlines()
+    columns = [word for word in columns.split() if word not in ("beware", "peak", "(µs)", "(ms)")]
+    return re.sub(r" on .*:", ":", title), columns, sorted(row.split()[0] for row in rows)
+
+
+def layout_and_verdicts(output):
+    return layout(output), re.findall(r"\] (faster|slower|same)", output)
 
 
 @pytest.fixture
@@ -50,7 +55,7 @@ def test_the_last_lesson_prints_what_it_shows_on_a_gpu(lab):
     reader = Reader(lab)
     for step in (step for page in lessons() for step in steps(page)):
         if step.needs == "gpu":
-            reader.follow(step, outline)
+            reader.follow(step, layout_and_verdicts)
         elif step.file or "vfunc init" in step.text:
             reader.follow(step)
 
@@ -71,7 +76,7 @@ def test_the_readme_works_on_a_gpu(clone):
     reader.type("cd examples/gemm")
     for step in steps(README):
         if step.needs in ("gpu", "torch"):
-            reader.follow(step, outline)
+            reader.follow(step, layout)
 
 
 @pytest.mark.parametrize(("page", "project"), [(README, ROOT / "examples/gemm"), (lessons()[0], LAB)])

@@ -86,5 +86,6 @@ class Reader:
         else:
             code, output = self.type(step.text)
             story = f"$ {step.text}{output}"
+            print(story)  # `pytest -s` shows what to paste into a page
             assert bool(code) == bool(_FAILURE.search(step.shown or "")), story
             assert step.shown is None or essence(output) == essence(step.shown), story
