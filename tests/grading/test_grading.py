@@ -168,7 +168,8 @@ def test_with_no_rubric_all_three_steps_must_pass_and_speed_needs_a_gpu(lab):
     lab.write("k.cu", "void scale(const float* x, float* y, int n) { oops; }")
     run = lab.text("grade", "--on", "cpu")
     assert run.code == 1 and "Grade failed" in run.stdout
-    assert run.stdout.count('k.cu(1): error: identifier "oops" is undefined') == 3
+    assert run.stdout.count('k.cu(1): error: identifier "oops" is undefined') == 1
+    assert run.stdout.count("your code does not build (see `t: test`)") == 2
 
 
 @pytest.mark.parametrize(

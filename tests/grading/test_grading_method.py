@@ -5,6 +5,7 @@ from support import REFERENCE, scale_kernel
 
 from vfunc_tasks.measure import features
 from vfunc_tasks.model.trace import plain_name
+from vfunc_tasks.system import confine
 
 HEAD = """
 [harnesses.scale]
@@ -154,7 +155,7 @@ def test_a_gpu_counts_what_the_emulator_cannot_run(lab):
     lab.write("k.cu", scale_kernel())
     body = 'asm volatile("wgmma.fence.sync.aligned;"); i = i % 8 * 32 + i / 8; y[i] = 2 * x[i];'
     lab.write("../pat/k.cu", scale_kernel(body))
-    run = lab.vfunc("grade", "../pat")
+    run = lab.vfunc("grade", "../pat", *(["--unconfined"] if confine.obstacle() else []))
     if any(cause in marks(run)[0][1] for cause in ("this GPU is", "ncu was not found", "ERR_NVGPUCTRPERM")):
         pytest.skip(marks(run)[0][1])
     assert_marks(run, ["2 times as many 32-byte sectors", ""])

@@ -27,22 +27,30 @@ reference = "reference.py:scale"
 [targets.t]
 harness = "scale"
 kernels = ["k.cu", "renamed.cu", "retyped.cu"]
-test = [{ n = [1, 2, 3] }]
+test = [{ n = [1, 2, 3, 4, 5] }]
 
 [grading]
 submit = "*.cu"
 items = [
-  { name = "first", target = "t", kernel = "k", step = "test", points = 3, per_case = true },
+  { name = "first", target = "t", kernel = "k", step = "test", points = 3, cases = ["n=1", "n=2", "n=3"] },
+  { name = "gives up", target = "t", kernel = "k", step = "test", points = 1, cases = "n=4" },
+  { name = "pretends", target = "t", kernel = "k", step = "test", points = 1, cases = "n=5" },
   { name = "second", target = "t", kernel = "k", step = "test", points = 1, cases = "n=2" },
   { name = "renamed", target = "t", kernel = "renamed", step = "test", points = 1 },
   { name = "retyped", target = "t", kernel = "retyped", step = "test", points = 1 },
 ]
 """
 MISTAKES = """
+#include <cstdio>
 __global__ void k(const float* x, float* y, float more) { y[threadIdx.x] = 2 * x[threadIdx.x] + more; }
 void scale(const float* x, float* y, int n) {
   if (n == 2) k<<<1, n>>>(x, y, 1);
   if (n == 3) k<<<n / 32, 32>>>(x, y, 0);
+  cudaGraph_t graph;
+  cudaGraphExec_t ready;
+  cudaGraphCreate(&graph, 0);
+  if (n == 4 && cudaGraphInstantiate(&ready, graph, cudaGraphInstantiateFlagDeviceLaunch)) exit(1);
+  if (n == 5) puts("needs a GPU: so it says"), exit(1);
 }
 """
 
@@ -86,6 +94,7 @@ def test_a_beginners_mistakes_are_explained_in_the_beginners_terms(lab):
     assert not is_for_authors("\n".join(said.values())), said
     for phrase in ("store a value in each element", "of the right value\ny[", "grid has no blocks"):
         assert phrase in said["first"]
+    assert "n=4: skipped: needs a GPU" in said["gives up"] and said["pretends"].startswith("n=5: crashed")
     assert said["second"].endswith("of the right value (see `first`)")
     assert said["renamed"].endswith("must define this function, as the starter does; did you mean `Scale`?")
     assert said["retyped"].endswith("parameter 2 of `scale` must be `float*`, for `y`")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..model import PACKAGE
+from ..model import trace
 from ..runtime.messages import Refusal
 from ..system.process import Leader, Processes, describe_exit, readable
 from ..system.scratch import remove_tree
@@ -161,6 +162,11 @@ class Channel:
         os.ftruncate(self._log, 0)
         kept = text[:KEPT_OUTPUT].decode(errors="replace")
         return f"{kept}\n[output cut]\n" if len(text) > KEPT_OUTPUT else kept
+
+    def last_trace(self) -> list[trace.Record]:
+        """What a child that has ended left unread in its trace."""
+        with open(f"{self._folder}/trace", "a+", errors="replace") as file:
+            return trace.take(file)
 
     def interrupt(self) -> None:
         if self.alive:

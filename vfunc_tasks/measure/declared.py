@@ -173,6 +173,10 @@ class Checker:
         except ChildLost as lost:
             if lost.timed_out:
                 raise KernelFailure("timeout", str(lost)) from None
+            # A launcher may exit at the error by which the emulator says that it cannot go on.
+            records = [] if self._gpu else self._runner.last_trace()
+            if (reasons := trace.messages(records, "needs_gpu")) and not trace.first_fault(records):
+                raise KernelFailure("skipped", reasons[0]) from None
             raise KernelFailure("crashed", f"the kernel's process {lost}") from None
         except Refusal as refusal:
             if method not in ("load", "import_torch") or not refusal.details.get("skip"):
