@@ -96,12 +96,13 @@ struct Shared {
   int message, guarded;
 };
 __global__ void synchronize(Shared* s) {
-  __shared__ cuda::latch<cuda::thread_scope_block> latch;
+  using Latch = cuda::latch<cuda::thread_scope_block>;
+  __shared__ cub::Uninitialized<Latch> latch;
   __shared__ int ranks[THREADS];
-  if (!threadIdx.x) new (&latch) cuda::latch<cuda::thread_scope_block>(THREADS);
+  if (!threadIdx.x) new (&latch) Latch(THREADS);
   __syncthreads();
   ranks[threadIdx.x] = threadIdx.x;
-  latch.arrive_and_wait();
+  latch.Alias().arrive_and_wait();
   s->most.fetch_max(ranks[THREADS - 1 - threadIdx.x], cuda::memory_order_relaxed);
   s->sum += 0.5f, ++s->narrow;
   if (!blockIdx.x && !threadIdx.x) s->message = 7, s->published.store(1, cuda::memory_order_release);
