@@ -75,6 +75,13 @@ def scored(course, outcome):
     return only
 
 
+def test_the_size_of_a_launch_does_not_give_a_hidden_case_away(course):
+    manifest = MANIFEST + item('step = "test"\nrules.min_threads = 1024')
+    for hidden, has in [(None, "512 threads"), ("[targets.t]\ntest = [{ n = 777 }]", "too few threads")]:
+        got = scored(course(manifest, hidden), lambda step, kernel, n: {"method": {"launched": {"k": n}}})
+        assert got["reasons"] == [f"your largest launch has {has}, and these points need 1,024"]
+
+
 def test_a_student_sees_each_lost_point_and_why_in_every_form(lab):
     rubric = item('step = "test"\nper_case = true', "cases", 30) + item('step = "test"', "all")
     rubric += item('step = "sanitize"\ncases = "n=256"', "clean", 5) + item(SPEED, "fast", 20)

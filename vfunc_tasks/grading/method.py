@@ -42,7 +42,7 @@ class Ruling(NamedTuple):
     unknown: str = ""  # why a rule could not be judged
 
 
-def judge(rules: Rules, methods: list[Method], is_whole: bool) -> Ruling:
+def judge(rules: Rules, methods: list[Method], is_whole: bool, has_hidden: bool) -> Ruling:
     """`methods` are of one kernel's runs. Unless `is_whole`, it may launch more than they show."""
     built = Method()
     for method in methods:
@@ -57,7 +57,8 @@ def judge(rules: Rules, methods: list[Method], is_whole: bool) -> Ruling:
     # A library that is emulated on the host has no threads, where on a GPU it chooses as many as it needs.
     most = max((threads or rules["min_threads"] for threads in launched.values()), default=0)
     if is_whole and most < rules["min_threads"]:
-        has = f"{most:,} {'thread' if most == 1 else 'threads'}"
+        # The size of a launch would give away that of a hidden case.
+        has = "too few threads" if has_hidden else f"{most:,} {'thread' if most == 1 else 'threads'}"
         broken.append(f"your largest launch has {has}, and these points need {rules['min_threads']:,}")
     if "features" in built:
         used = called.union(*(features.get(name, ()) for name in (launched if is_whole else features)))

@@ -132,11 +132,12 @@ class _Item:
         if (mark := self._mark_for_results()).share == 0:
             return mark
         broken, unknown, rules = list[str](), list[str](), self._item["rules"]
+        has_hidden = any("hidden" in case for case in self._target["cases"])
         for kernel in rules["kernels"]:
             methods, is_whole = self._evidence.methods(self._item, kernel)
             if all(ruled_out(self._result(kernel, case)) for case in self._item["cases"]):
                 continue
-            ruling = method.judge(rules, methods, is_whole)
+            ruling = method.judge(rules, methods, is_whole, has_hidden)
             broken += [self._where(kernel, None) + reason for reason in ruling.broken]
             unknown += [ruling.unknown] if ruling.unknown else []
         if broken:

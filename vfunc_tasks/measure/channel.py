@@ -7,8 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..model import PACKAGE
-from ..model import trace
+from ..model import PACKAGE, trace
 from ..runtime.messages import Refusal
 from ..system.process import Leader, Processes, describe_exit, readable
 from ..system.scratch import remove_tree
