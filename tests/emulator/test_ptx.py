@@ -1,9 +1,10 @@
 """Inline PTX, tensor cores and asynchronous copies, under emulation and, where there is one, on a GPU."""
 
+import re
 import subprocess
 
 import pytest
-from support import ROOT
+from support import ROOT, Workspace, doctor
 
 from vfunc_tasks.emulator.ptx import headers_for, translate_asm
 from vfunc_tasks.emulator.tokens import render, tokenize
@@ -11,6 +12,7 @@ from vfunc_tasks.toolchain import emulated_link
 
 PROGRAMS = ROOT / "tests/emulator/programs"
 RIGHT = ["pipelined", "padded", "grouped", "numbered", "staged", "in_bulk", "square"]
+RECORDED = ["ptx_values", "tensor_cores"]
 NOT_WAITED = "has not waited for the copy"
 
 
@@ -66,12 +68,59 @@ def test_right_copies_and_barriers_pass_in_every_order(emulator, scenario):
             assert (run.stdout, run.findings) == ("right\ncudaSuccess\n", [])
 
 
+@pytest.fixture
+def for_h100(tmp_path):
+    if not re.search("H[12]00", doctor()["gpu"]):
+        pytest.skip("needs a GPU of compute capability 9.0")
+
+    def build(name):
+        argv = [doctor()["nvcc"], "-arch=sm_90", PROGRAMS / f"{name}.cu", "-o", tmp_path / name]
+        subprocess.run(argv, check=True)
+        return tmp_path / name
+
+    return build
+
+
 @pytest.mark.gpu
-def test_they_pass_on_a_gpu_too(tmp_path):
-    program = tmp_path / "copies"
-    subprocess.run(["nvcc", "-arch=sm_90", PROGRAMS / "copies.cu", "-o", program], check=True)
+def test_right_copies_and_barriers_pass_on_a_gpu(for_h100):
+    program = for_h100("copies")
     for scenario in RIGHT:
         assert subprocess.check_output([program, scenario], text=True) == "right\ncudaSuccess\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RECORDED)
+def test_each_instruction_gives_the_recorded_bits(emulator, name):
+    """Run the program with an argument, both ways, to see the values behind a digest."""
+    assert emulator.execute(emulator.build(name)).stdout == (PROGRAMS / f"{name}.txt").read_text()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", RECORDED)
+def test_the_recorded_bits_are_an_h100s(for_h100, name):
+    assert subprocess.check_output([for_h100(name)], text=True) == (PROGRAMS / f"{name}.txt").read_text()
+
+
+@pytest.mark.slow
+def test_the_counters_see_copies_and_fragments(shared_cache):
+    project = Workspace(ROOT / "tests/corpus/tensor_cores", shared_cache)
+    results = project.vfunc(
+        "profile", "--on", "cpu", "-t", "gemm", "-k", "gemm_mma", "-k", "gemm_wmma"
+    ).results
+
+    def cost(result, call, kind):
+        rows = [row for row in result["counters"] if row["kind"] == kind]
+        lines = (project.root / rows[0]["file"]).read_text().splitlines()
+        row = next(row for row in rows if call in lines[row["line"] - 1])
+        return row["requests"], row["actual"] / row["requests"]
+
+    mma, wmma = results
+    # 24 warps take 13 steps. Rows of 48 bytes spread over the banks, and rows of 32 bytes collide in pairs.
+    assert cost(mma, "cp.async", "global_load") == (24 * 13, 16)
+    assert cost(mma, "m8n8.x4", "shared_load") == (24 * 13, 4)
+    assert cost(mma, "m8n8.x2", "shared_load") == (2 * 24 * 13, 2)
+    assert cost(wmma, "memcpy_async", "shared_store") == (24 * 13, 4)
+    assert cost(wmma, "load_matrix_sync", "shared_load") == (24 * 13, 8)
 
 
 @pytest.mark.slow

@@ -90,7 +90,8 @@ def _atomic(instruction: Instruction) -> str:
     elif kind in INTEGERS:
         update = f"::vfemu::update(place, [&]({own} old) {{ return {_UPDATES[operation]}; }})"
     elif operation == "add":
-        update = f"::vfemu::update(place, [&]({own} old) {{ return $sum<$format::{kind}>(old, a); }})"
+        total = f"$atomic_sum<$format::{kind}>(old, a, place)"
+        update = f"::vfemu::update(place, [&]({own} old) {{ return {total}; }})"
     else:
         raise instruction.unsupported
     code = f"auto* place = ({own}*){pointer(instruction, address, space)}; "

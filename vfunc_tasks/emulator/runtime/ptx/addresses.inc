@@ -35,6 +35,7 @@ Memory memory_of(const volatile void* pointer) {
   return variable && variable->is_constant ? Memory::constant : Memory::global;
 }
 
+static_assert(SHARED_WINDOW_BYTES == SHARED_ARENA);
 char* shared_window() { return device_only("a shared address").arena.shared(); }
 
 char* from_shared(u64 address) {

@@ -13,6 +13,10 @@ __attribute__((cold)) void report_misaligned(const void* address, unsigned align
 // For the sanitizer or the counter. `address` is null in a lane that has no part in the access.
 void check_access(const void* address, unsigned size, bool stores);
 
+VFEMU_INLINE bool is_in_shared(const void* pointer) {
+  return size_t(pointer) - size_t(shared_window()) < SHARED_WINDOW_BYTES;
+}
+
 VFEMU_INLINE void require_aligned(const void* address, unsigned alignment) {
   if (size_t(address) % alignment) report_misaligned(address, alignment);
 }

@@ -7,6 +7,7 @@ namespace vfemu::ptx {
 
 enum class Memory { global, shared, local, constant };
 Memory memory_of(const volatile void* pointer);
+constexpr size_t SHARED_WINDOW_BYTES = 64 << 20;
 // Shared address 0. It is the same for as long as a thread lives.
 __attribute__((const)) char* shared_window();
 // For an access: a value that is no shared address stops the kernel.

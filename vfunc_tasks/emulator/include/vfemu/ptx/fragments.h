@@ -26,7 +26,7 @@ template <int Bits, int ExponentBits, int Ignored = 0, bool HasInfinity = true> 
     Words magnitude = raw >> Ignored & Format::not_a_number, wide = magnitude << (23 - Format::fraction_bits);
     if (ExponentBits < 8) {
       Words is_special = (Words)((Ints)magnitude >= int(Format::infinite));
-      Floats scaled = (Floats)wide * __builtin_bit_cast(float, (254 - Format::bias) << 23);
+      Floats scaled = (Floats)wide * (Floats)(Ints{} + ((254 - Format::bias) << 23));
       wide = (Words)scaled | (is_special & 0x7f800000);
     }
     value = (Ints)(wide | raw >> (Bits - 1) << 31);
@@ -93,7 +93,7 @@ template <class Part> struct Matrix {
   using Raw = std::conditional_t<Element::bits == 64, u64, u32>;
   static constexpr Layout layout = Part::layout;
   static constexpr int count = layout.count();
-  alignas(Floats) typename Element::Value values[32 * count];
+  alignas(sizeof(Floats)) typename Element::Value values[32 * count];
 
   // The first pair of fp8 in each register is multiplied in one step, and the second pair in the next.
   VFEMU_UNCHECKED_INLINE static constexpr int source_index(int i) {

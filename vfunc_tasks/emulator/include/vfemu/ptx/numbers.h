@@ -3,7 +3,7 @@
 #include <fenv.h>
 
 #include "../rounding.h"
-#include "registers.h"
+#include "accesses.h"
 
 namespace vfemu::ptx {
 
@@ -13,12 +13,18 @@ struct Options {
   bool saturates = false, drops_negatives = false, stays_finite = false;
 };
 
-// The volatile copies keep the operation between the two changes of the processor's mode.
+// The compiler ignores the processor's mode. So that it neither moves an operation out of the mode nor reuses
+// the result in another, the operands and the result pass through this.
+template <class Value> VFEMU_INLINE Value hidden(Value value) {
+  __asm__ volatile("" : "+m"(value)::"memory");
+  return value;
+}
+
 template <class Result, class Operation, class... Values>
 Result rounded(Round rounding, Operation operation, Values... values) {
   if (rounding == Round::rn) return operation(values...);
   fesetround(rounding == Round::rz ? FE_TOWARDZERO : rounding == Round::ru ? FE_UPWARD : FE_DOWNWARD);
-  volatile Result result = operation([](volatile auto copy) { return copy; }(values)...);
+  Result result = hidden<Result>(operation(hidden(values)...));
   fesetround(FE_TONEAREST);
   return result;
 }
@@ -86,8 +92,10 @@ u32 calculate(Options options, Operation operation, Words... words) {
   return u32(calculate<Part>(options, operation, u16(words >> 16)...)) << 16 |
          calculate<Part>(options, operation, u16(words)...);
 }
-template <class Format, class Word> Word sum(Word a, Word b) {
-  return calculate<Format>({}, [](auto x, auto y) { return x + y; }, a, b);
+// An atomic addition of floats flushes subnormal numbers, except in shared memory.
+template <class Format, class Word> Word atomic_sum(Word a, Word b, const void* place) {
+  bool flushes = std::is_same_v<Format, format::f32> && !is_in_shared(place);
+  return calculate<Format>({Round::rn, flushes}, [](auto x, auto y) { return x + y; }, a, b);
 }
 
 // In a conversion, only a float is ever flushed.
@@ -99,6 +107,7 @@ template <class To> typename To::Stored from_double(Options options, double x) {
   return finish<To>(options, x);
 }
 template <class To, class From> typename To::Stored convert(Options options, typename From::Stored x) {
+  if (options.rounding == Round::rna && x != x) return bits(x) >> 13 << 13;  // only tf32 has this rounding
   return from_double<To>(options, source_value<From>(options, x));
 }
 template <class To, class From> typename To::Stored to_whole(Options options, typename From::Stored x) {

@@ -63,8 +63,13 @@ VFEMU_UNCHECKED_INLINE void normalize(const Ints& low, const Ints& high, const I
   raise(biased, Ints{} + 1);
   Doubles sum = __builtin_convertvector(low, Doubles) + __builtin_convertvector(high, Doubles);
   sum *= (Doubles)(__builtin_convertvector(biased, Longs) << 52);
-  result = __builtin_convertvector((Doubles)((Longs)sum & -(1 << 29)), Floats);
-  if (gives_half) round_to_half(sum, result);
+  Doubles truncated = (Doubles)((Longs)sum & -(1 << 29));
+  result = __builtin_convertvector(truncated, Floats);
+  if (gives_half) return round_to_half(sum, result);
+  // The conversion has rounded a subnormal float to the nearest, and so perhaps away from zero.
+  Floats excess =
+      __builtin_convertvector((__builtin_convertvector(result, Doubles) - truncated) * 0x1p200, Floats);
+  result = (Floats)((Ints)result + ((excess * result > 0) & (result - result == 0)));
 }
 
 VFEMU_UNCHECKED_INLINE void multiply_finite(const Floats* a, const Floats* b, Floats* c, Sizes sizes,
@@ -111,7 +116,7 @@ VFEMU_UNCHECKED_INLINE bool is_finite(const Floats* values, int count) {
   return true;
 }
 
-// The matrices are aligned as `Floats`.
+// The matrices are aligned to 32 bytes.
 VFEMU_UNCHECKED_INLINE void multiply_floats(const float* a, const float* b, float* c, Sizes sizes,
                                             Precision precision) {
   auto [height, width, depth] = sizes;
@@ -125,7 +130,7 @@ VFEMU_UNCHECKED_INLINE void multiply_floats(const float* a, const float* b, floa
   multiply_finite((const Floats*)a, (const Floats*)b, (Floats*)c, sizes, precision);
   for (int i = 0; !all_finite && i < height * width; ++i)
     if (!__builtin_isfinite(plain[i]))
-      c[i] = plain[i] == plain[i] ? plain[i] : __builtin_bit_cast(float, ~0u >> 1);
+      c[i] = plain[i] == plain[i] ? plain[i] : __builtin_nanf("0x3fffff");
 }
 
 // An H100 multiplies fp8 as halves, and adds C afterwards with an ordinary addition.

@@ -23,14 +23,14 @@ using vfemu::POISON;
 
 template <class Value> VFEMU_INLINE auto bits(Value value) {
   if constexpr (std::is_floating_point_v<Value>)
-    return __builtin_bit_cast(std::conditional_t<sizeof value == 4, u32, u64>, value);
+    return bit_cast<std::conditional_t<sizeof value == 4, u32, u64>>(value);
   else return value;
 }
 
 // `word` is a register, or the constant of an "n" operand.
 template <class Value, class Word> VFEMU_INLINE Value as(Word word) {
   if constexpr (std::is_floating_point_v<Value> && !std::is_floating_point_v<Word>)
-    return __builtin_bit_cast(Value, decltype(bits(Value()))(word));
+    return bit_cast<Value>(decltype(bits(Value()))(word));
   else return Value(word);
 }
 

@@ -54,7 +54,7 @@ template <class Part, bool ByColumn> struct Storage {
   VFEMU_INLINE static void check(const void* start, size_t stride, Site site) {
     constexpr bool suits_ldmatrix =
         std::is_same_v<typename Part::Element, element::f16> || (bits <= 8 && run > 1);
-    bool by_line = IsInput && suits_ldmatrix && size_t((char*)start - shared_window()) >> 32 == 0;
+    bool by_line = IsInput && suits_ldmatrix && is_in_shared(start);
     unsigned width = by_line ? 16 : bits == 16 ? 4 : bytes, self = lane();
     size_t pitch = stride * bits / 8;
     require_aligned(start, width), require_aligned((char*)pitch, width);
