@@ -69,7 +69,7 @@ def test_right_copies_and_barriers_pass_in_every_order(emulator, scenario):
 
 
 @pytest.fixture
-def for_h100(tmp_path):
+def for_sm_90(tmp_path):
     if not re.search("H[12]00", doctor()["gpu"]):
         pytest.skip("needs a GPU of compute capability 9.0")
 
@@ -82,8 +82,8 @@ def for_h100(tmp_path):
 
 
 @pytest.mark.gpu
-def test_right_copies_and_barriers_pass_on_a_gpu(for_h100):
-    program = for_h100("copies")
+def test_right_copies_and_barriers_pass_on_a_gpu(for_sm_90):
+    program = for_sm_90("copies")
     for scenario in RIGHT:
         assert subprocess.check_output([program, scenario], text=True) == "right\ncudaSuccess\n"
 
@@ -97,8 +97,8 @@ def test_each_instruction_gives_the_recorded_bits(emulator, name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", RECORDED)
-def test_the_recorded_bits_are_an_h100s(for_h100, name):
-    assert subprocess.check_output([for_h100(name)], text=True) == (PROGRAMS / f"{name}.txt").read_text()
+def test_the_recorded_bits_are_a_gpus(for_sm_90, name):
+    assert subprocess.check_output([for_sm_90(name)], text=True) == (PROGRAMS / f"{name}.txt").read_text()
 
 
 @pytest.mark.slow
