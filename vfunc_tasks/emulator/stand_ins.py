@@ -97,11 +97,11 @@ class StandIns:
 
     def yield_to(self, folders: list[str]) -> None:
         """As under nvcc, a user's own "mma.h" in one of these folders comes before the emulator's."""
-        ours = set(os.listdir(self._own_headers))
-        for folder in filter(os.path.isdir, reversed(folders)):
-            for header in ours.intersection(os.listdir(folder)):
-                if library_of(header) and not _is_library(f"{folder}/{header}", header):
-                    self._write(header, f'#include "{os.path.abspath(folder)}/{header}"\n')
+        for header in filter(library_of, os.listdir(self._own_headers) if folders else ()):
+            # A sandbox may let these folders be searched, but not listed.
+            path = next(filter(os.path.isfile, (f"{folder}/{header}" for folder in folders)), None)
+            if path and not _is_library(path, header):
+                self._write(header, f'#include "{os.path.abspath(path)}"\n')
 
     def _entered(self, text: str) -> Iterator[str]:
         """The installed library headers that were included by the user's files, or by a real header."""
