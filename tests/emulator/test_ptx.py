@@ -11,7 +11,17 @@ from vfunc_tasks.emulator.tokens import render, tokenize
 from vfunc_tasks.toolchain import emulated_link
 
 PROGRAMS = ROOT / "tests/emulator/programs"
-RIGHT = ["pipelined", "padded", "grouped", "numbered", "staged", "in_bulk", "square"]
+RIGHT = [
+    "pipelined",
+    "padded",
+    "grouped",
+    "numbered",
+    "split",
+    "split_after_exit",
+    "staged",
+    "in_bulk",
+    "square",
+]
 RECORDED = ["ptx_values", "tensor_cores"]
 NOT_WAITED = "has not waited for the copy"
 

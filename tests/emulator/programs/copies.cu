@@ -96,6 +96,23 @@ __global__ void numbered(const int* in, int* out, Mistake mistake) {
     }
   }
 }
+// The same with barrier 0 split in two, and a barrier for the whole block that the last warp leaves.
+__global__ void split(const int* in, int* out, Mistake) {
+  __shared__ int stage[THREADS];
+  if (threadIdx.x >= 2 * THREADS) return;
+  for (int round = 0; round < ROUNDS; ++round) {
+    if (threadIdx.x >= THREADS) {
+      stage[mirror()] = in[round * THREADS + mirror()];
+      asm volatile("bar.arrive 0, 256;" ::: "memory");
+    } else {
+      asm volatile("bar.sync 0, 256;" ::: "memory");
+      atomicAdd(out + threadIdx.x, stage[mirror()]);
+    }
+    asm volatile("bar.sync 2;" ::: "memory");
+  }
+}
+SCENARIO(split) { expect_mirrored(split, none, 2 * THREADS); }
+SCENARIO(split_after_exit) { expect_mirrored(split, none, 2 * THREADS + 32); }
 SCENARIO(numbered) { expect_mirrored(numbered, none, 2 * THREADS); }
 SCENARIO(numbered_too_few) { expect_mirrored(numbered, too_few, 2 * THREADS); }
 

@@ -1,4 +1,4 @@
-// Runs each matrix instruction, and dumps each lane's registers. `tensor_cores.txt` is the output on `sm_90`.
+// Runs each matrix instruction, and dumps the registers. `tensor_cores.txt` is the output on `sm_90`.
 #include <mma.h>
 
 #include <string>

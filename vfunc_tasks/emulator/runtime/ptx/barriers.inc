@@ -72,10 +72,16 @@ Tally arrive_as_warp(unsigned number, unsigned threads, bool waits, Tally votes,
   ++of_block<Barriers>().changes;
   barrier.clocks.current.publish(*worker);
   barrier.arriving = {barrier.arriving.yes + votes.yes, barrier.arriving.threads + votes.threads};
-  if ((barrier.arrived += 32) >= threads)
-    barrier = {0, phase + 1, {}, barrier.arriving, {barrier.clocks.current, barrier.clocks.current}};
+  barrier.arrived += 32;
+  auto is_complete = [&] {
+    unsigned live = 0;  // warps may exit while this one waits
+    for (const Warp& warp : worker->warps) live += warp.live ? 32 : 0;
+    if (barrier.phase == phase && barrier.arrived >= (threads ? threads : live))
+      barrier = {0, phase + 1, {}, barrier.arriving, {barrier.clocks.current, barrier.clocks.current}};
+    return barrier.phase != phase;
+  };
+  while (!is_complete() && waits) keep_waiting(code);
   if (!waits) return {};
-  while (barrier.phase == phase) keep_waiting(code);
   barrier.clocks.completed.receive(*worker);
   return barrier.tally;
 }
@@ -120,9 +126,8 @@ void land_copies_for(Object& object);
 Tally barrier(unsigned number, unsigned threads, bool waits, bool predicate, Site site) {
   if (number >= 16 || threads % 32)
     report_misuse("a barrier's number must be below 16, and its count of threads a multiple of 32", site);
-  // Unlike `__syncthreads`, it may be at a different line for each warp.
-  if (!threads || (waits && !number && threads == 32 * worker->warps.size()))
-    return block_barrier(predicate, {site.file, -site.line});
+  // This is `__syncthreads`, except that it may be at a different line for each warp.
+  if (!number && !threads) return block_barrier(predicate, {site.file, -site.line});
   Exchange votes = exchange(~0u, predicate, 0, site);
   unsigned leader = __builtin_ctz(votes.lanes);
   Tally tally{__builtin_popcount(votes.nonzero), __builtin_popcount(votes.lanes)};
