@@ -1,4 +1,4 @@
-// Runs each plain PTX instruction on all pairs of 32 awkward values. `ptx_values.txt` is the output on `sm_90`.
+// Runs each plain PTX instruction on pairs of 32 awkward values. `ptx_values.txt` is the output on `sm_90`.
 #include <cuda_bf16.h>
 
 #include <initializer_list>
