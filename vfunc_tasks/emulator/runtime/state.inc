@@ -129,11 +129,6 @@ struct Suspect {
   char before[4];
 };
 
-struct Printed {
-  uint64_t order;
-  std::string text;
-};
-
 // Mappings that outlast a launch, since touching fresh pages costs more than running a small kernel.
 struct Arena {
   static constexpr size_t BYTES = GAP + MAX_THREADS * STACK + SHARED_ARENA + SIGNAL_STACK;
@@ -165,7 +160,7 @@ struct Worker {
   unsigned barriers_passed = 0;
   std::vector<SharedVariable> shared;  // the first is the dynamic one
   size_t shared_bytes = 0;
-  std::vector<Printed> printed;
+  std::map<uint64_t, std::string> printed;  // as if its threads ran in lockstep, whatever their real order
   bool found_overrun = false, has_wide_tiles = false;
   std::unique_lock<std::mutex> turn;
   uint32_t first_thread = 0;  // the rank in the grid of this block's first thread

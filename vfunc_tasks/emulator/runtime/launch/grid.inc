@@ -182,8 +182,10 @@ cudaError_t conclude(Launch& launch, const Grid& grid) {
     return cudaSuccess;
   }
   report_failures();  // it may be the cause
-  std::stable_sort(launch.findings.begin(), launch.findings.end(),
-                   [](auto& a, auto& b) { return a.rank < b.rank; });
+  // By rank, and else in the order in which they were found. There are few, and a sort takes long to compile.
+  std::vector<Finding>& all = launch.findings;
+  for (size_t i = 1; i < all.size(); ++i)
+    for (size_t at = i; at && all[at].rank < all[at - 1].rank; --at) std::swap(all[at], all[at - 1]);
   report_findings(name, launch.findings);
   sticky_error = launch.findings[0].error;
   report_error(name, sticky_error, "");
@@ -283,7 +285,7 @@ int vfemu_printf(const char* pattern, ...) {
   if (!worker) return fwrite(text.data(), 1, text.size(), stdout);
   Fiber& fiber = *worker->current;
   uint64_t order = uint64_t(worker->barriers_passed) << 40 | uint64_t(fiber.prints++) << 10 | fiber.rank;
-  if (worker->printed.size() < MAX_OUTPUT / 16) worker->printed.push_back({order, text});
+  if (worker->printed.size() < MAX_OUTPUT / 16) worker->printed[order] += text;
   return text.size();
 }
 

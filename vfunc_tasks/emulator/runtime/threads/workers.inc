@@ -4,14 +4,12 @@ namespace {
 
 constexpr size_t MAX_OUTPUT = 8 << 20;  // a GPU's printf buffer is finite too
 
-// Sorts the block's output as if its threads ran in lockstep, whatever their real order.
 void finish_block(Worker& w) {
   if (w.printed.empty() && !w.launch.configuration.cooperative) return;
-  std::sort(w.printed.begin(), w.printed.end(), [](auto& a, auto& b) { return a.order < b.order; });
   std::lock_guard lock(w.launch.mutex);
-  for (const Printed& line : w.printed) {
-    w.launch.output_bytes += line.text.size();
-    if (w.launch.output_bytes <= MAX_OUTPUT) w.launch.output[w.block] += line.text;
+  for (auto& [order, text] : w.printed) {
+    w.launch.output_bytes += text.size();
+    if (w.launch.output_bytes <= MAX_OUTPUT) w.launch.output[w.block] += text;
   }
   w.printed.clear();
   ++w.launch.blocks_finished;
