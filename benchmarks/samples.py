@@ -9,6 +9,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -57,7 +58,9 @@ def try_sample(folder: Path, devices: list[str], timeout: int) -> list[Outcome]:
     started = vfunc(folder, "init")
     if started.status != "passed":
         return [started] * len(devices)
-    return [vfunc(folder, "test", "--on", on, "--timeout", str(timeout)) for on in devices]
+    outcomes = [vfunc(folder, "test", "--on", on, "--timeout", str(timeout)) for on in devices]
+    print(folder.name, *(f"{each.status} {each.message}" for each in outcomes), file=sys.stderr, flush=True)
+    return outcomes
 
 
 def report(outcomes: dict[str, list[Outcome]], has_gpu: bool) -> None:

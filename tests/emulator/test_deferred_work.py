@@ -43,7 +43,7 @@ def test_a_mistake_names_its_line(emulator, scenario, label, words):
     [
         ("captured_parameters", "captured_parameters", "the parameters of a kernel node that was captured"),
         ("lookup_of_another_kind", "look_up", "a texture or surface function that is for another kind"),
-        ("too_many_children", "launch_each", "more than 40 pending launches"),
+        ("too_many_children", "launch_each", "more than 40 launches from the device"),
     ],
 )
 def test_what_shows_only_in_a_run_is_skipped_at_its_line(emulator, scenario, label, words):

@@ -97,8 +97,9 @@ SCENARIO(freed_array) {
   look_up<<<1, 1>>>(texture, out);
 }
 SCENARIO(lookup_of_another_kind) {
-  cudaResourceDesc resource = {cudaResourceTypeLinear};
-  resource.res.linear = {zeros<float>(4), cudaCreateChannelDesc<float>(), 16};
+  cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
+  cudaResourceDesc resource = {cudaResourceTypeArray};
+  cudaMalloc3DArray(&resource.res.array.array, &format, {4, 4, 4});
   look_up<<<1, 1>>>(texture_of(resource), zeros<float>(1));
 }
 SCENARIO(beyond_surface) { store_at(16); }

@@ -61,17 +61,23 @@ void copies() {
 
   count_up();
   cudaPitchedPtr block;
-  MUST(cudaMalloc3D(&block, {12, 2, 2}));
+  MUST(cudaMalloc3D(&block, {32, 2, 2}));
   VALUE(block.pitch);
-  MUST(cudaMemset3D(block, 0, {12, 2, 2}));
+  MUST(cudaMemset3D(block, 0, {32, 2, 2}));
   MUST(make(INTS, {4, 3, 2}));
   cudaMemcpy3DParms in = {nullptr, {}, {host, 16, 4, 3}, array, {}, {}, {4, 3, 2}, cudaMemcpyHostToDevice};
   cudaMemcpy3DParms part = {array,     {2, 1, 0}, {},        nullptr,
                             {4, 0, 0}, block,     {2, 2, 2}, cudaMemcpyDeviceToDevice};
   cudaMemcpy3DParms out = {
-      nullptr, {}, block, nullptr, {}, {host, 12, 3, 2}, {12, 2, 2}, cudaMemcpyDeviceToHost};
+      nullptr, {}, block, nullptr, {}, {host, 32, 8, 2}, {32, 2, 2}, cudaMemcpyDeviceToHost};
   for (auto* copy : {&in, &part, &out}) MUST(cudaMemcpy3D(copy));
-  show_host(12);
+  show_host(32);
+  cudaMemcpy3DParms back = {nullptr,   {4, 0, 0}, block,     array,
+                            {1, 0, 0}, {},        {2, 1, 1}, cudaMemcpyDeviceToDevice};
+  MUST(cudaMemcpy3D(&back));
+  back = {array, {}, {}, nullptr, {}, {host, 16, 4, 1}, {4, 1, 1}, cudaMemcpyDeviceToHost};
+  MUST(cudaMemcpy3D(&back));
+  show_host(4);
   in.extent.width = 16, part.srcPtr = block, out.dstPtr.ysize = 1;
   for (auto* copy : {&in, &part, &out}) SHOW(cudaMemcpy3D(copy));
 }
@@ -123,6 +129,29 @@ void textures() {
   SHOW(cudaCreateSurfaceObject(&surface, &resource));
 }
 
+__global__ void look_up(cudaTextureObject_t line, cudaTextureObject_t memory, int* out) {
+  int values[] = {tex1Dfetch<int>(line, 1),   tex1D<int>(line, 1),   tex2D<int>(line, 1, 0),
+                  tex1Dfetch<int>(memory, 1), tex1D<int>(memory, 1), tex2D<int>(memory, 1, 0),
+                  tex2D<int>(0, 1, 0)};
+  for (int value : values) *out++ = value;
+}
+
+void lookups_of_another_kind() {
+  count_up();
+  int* out = zeros<int>(8);
+  MUST(make(INTS, {4, 0, 0}));
+  MUST(cudaMemcpyToArray(array, 0, 0, host + 10, 16, cudaMemcpyHostToDevice));
+  cudaResourceDesc resources[] = {{cudaResourceTypeArray, {{array}}}, linear(zeros<int>(4), 16)};
+  resources[1].res.linear.desc = INTS;
+  MUST(cudaMemcpy(resources[1].res.linear.devPtr, host + 20, 16, cudaMemcpyHostToDevice));
+  cudaTextureObject_t textures[2];
+  cudaTextureDesc settings = {};
+  for (int i = 0; i < 2; ++i) MUST(cudaCreateTextureObject(&textures[i], &resources[i], &settings, nullptr));
+  look_up<<<1, 1>>>(textures[0], textures[1], out);
+  MUST(cudaMemcpy(host, out, 28, cudaMemcpyDeviceToHost));
+  show_host(7);
+}
+
 __global__ void write_surface(cudaSurfaceObject_t surface) {
   surf2Dwrite(int(10 + threadIdx.x), surface, 4 * threadIdx.x, 0, cudaBoundaryModeZero);
   if (threadIdx.x < 2) surf2Dwrite(make_int2(threadIdx.x, 5), surface, 8 * threadIdx.x, 1);
@@ -149,4 +178,5 @@ int main() {
   RUN(copies);
   RUN(textures);
   RUN(surfaces);
+  RUN(lookups_of_another_kind);
 }

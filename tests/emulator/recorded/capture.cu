@@ -1,4 +1,7 @@
 // Stream capture: what it records, and what it refuses.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <thread>
 
 #include "show.cuh"
@@ -26,7 +29,7 @@ void run_twice() {
   size_t nodes, edges;
   MUST(cudaGraphGetNodes(graph, nullptr, &nodes));
   MUST(cudaGraphGetEdges(graph, nullptr, nullptr, nullptr, &edges));
-  cudaGraphExec_t executable;
+  cudaGraphExec_t executable = nullptr;
   MUST(cudaGraphInstantiate(&executable, graph));
   MUST(cudaGraphDestroy(graph));
   MUST(cudaMemset(number, 0, 4));
@@ -106,13 +109,17 @@ void external_events_become_nodes() {
   }
 #define LAUNCH(...) (append<<<__VA_ARGS__>>>(number, 1), cudaGetLastError())
 
+void events_of_an_earlier_capture() {
+  DURING(first, cudaEventRecord(event, first));
+  DURING(first, cudaStreamWaitEvent(first, event, cudaEventWaitExternal));
+  DURING(first, cudaStreamWaitEvent(first, event));
+  DURING(first, cudaStreamWaitEvent(first, other));
+}
+
 void calls_during_a_capture() {
   int host = 0;
   void *memory = nullptr, *owned = zeros<int>(1), *pooled;
   MUST(cudaMallocAsync(&pooled, 4, second));
-  cudaGraphExec_t executable;
-  DURING(first, cudaSuccess);
-  MUST(cudaGraphInstantiate(&executable, graph));
   MUST(cudaEventRecord(event, second));
   MUST(cudaDeviceSynchronize());
   DURING(first, cudaStreamSynchronize(first));
@@ -145,6 +152,12 @@ void calls_during_a_capture() {
   DURING(first, cudaMemcpyToSymbol(step, &host, 4));
   DURING(first, cudaMemset(number, 0, 4));
   DURING(unblocked, cudaMemset(number, 0, 4));
+}
+
+void launches_during_a_capture() {
+  cudaGraphExec_t executable = nullptr;
+  DURING(first, cudaSuccess);
+  MUST(cudaGraphInstantiate(&executable, graph));
   DURING(first, LAUNCH(1, 1));
   DURING(unblocked, LAUNCH(1, 1));
   DURING(first, LAUNCH(1, 1, 0, second));
@@ -195,17 +208,28 @@ void wrong_ends() {
   VALUE(status(first));
 }
 
-int main() {
+// Each story has a process of its own, so that one broken capture cannot spoil the next.
+void alone(const char* name, void (*story)()) {
+  puts(name), fflush(stdout);
+  if (pid_t child = fork()) return (void)waitpid(child, nullptr, 0);
   number = zeros<int>(2);
   cudaMallocHost(&pinned, 8);
   cudaStreamCreate(&first), cudaStreamCreate(&second);
   cudaStreamCreateWithFlags(&unblocked, cudaStreamNonBlocking);
   cudaEventCreate(&event), cudaEventCreate(&other);
-  RUN(nothing_runs_until_the_launch);
-  RUN(events_fork_and_join);
-  RUN(a_capture_allocates);
-  RUN(external_events_become_nodes);
-  RUN(calls_during_a_capture);
-  RUN(modes);
-  RUN(wrong_ends);
+  story();
+  fflush(stdout), _exit(0);
+}
+#define ALONE(story) alone(#story, story)
+
+int main() {
+  ALONE(nothing_runs_until_the_launch);
+  ALONE(events_fork_and_join);
+  ALONE(a_capture_allocates);
+  ALONE(external_events_become_nodes);
+  ALONE(events_of_an_earlier_capture);
+  ALONE(calls_during_a_capture);
+  ALONE(launches_during_a_capture);
+  ALONE(modes);
+  ALONE(wrong_ends);
 }

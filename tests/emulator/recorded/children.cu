@@ -1,7 +1,6 @@
 // Launches, copies and allocations from the device.
 #include "show.cuh"
 
-__device__ int variable[4];
 __global__ void append(long long* number, int digit) { *number = *number * 10 + digit; }
 __global__ void append_twice(long long* number, int digit) {
   append<<<1, 1, 0, cudaStreamTailLaunch>>>(number, digit + 1);
@@ -53,16 +52,23 @@ __global__ void refused(int* errors, long long* number) {
 }
 
 __global__ void finish(int* own, int* out) {
-  out[0] = own[3] + variable[0];
+  out[0] = own[3];
   out[1] = cudaFree(own);
 }
 __global__ void with_own_memory(int* out) {
   int* own;
   out[2] = cudaMalloc(&own, 16);
-  cudaMemsetAsync(own, 1, 16, 0);
-  cudaMemcpyAsync(variable, own, 16, cudaMemcpyDeviceToDevice, 0);
+  own[3] = 7;
   finish<<<1, 1>>>(own, out);
   cudaDeviceGetAttribute(&out[3], cudaDevAttrWarpSize, 0);
+}
+
+__global__ void twice(int* number) { *number *= 2; }
+__global__ void with_copies(int* out) {
+  out[2] = cudaMemsetAsync(out, 1, 4, 0);
+  twice<<<1, 1>>>(out);
+  out[3] = cudaMemcpyAsync(out + 1, out, 4, cudaMemcpyDeviceToDevice, 0);
+  twice<<<1, 1>>>(out + 1);
 }
 
 int main() {
@@ -82,6 +88,8 @@ int main() {
   refused<<<1, 4>>>(out, number);
   for (int i = 0; i < 4; ++i) VALUE(fetch(out + i));
   with_own_memory<<<1, 1>>>(out);
+  for (int i = 0; i < 4; ++i) VALUE(fetch(out + i));
+  with_copies<<<1, 1>>>(out);
   for (int i = 0; i < 4; ++i) VALUE(fetch(out + i));
   SHOW(cudaGetLastError());
 }

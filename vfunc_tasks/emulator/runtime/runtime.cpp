@@ -129,6 +129,7 @@ VFEMU_OFTEN_RUN
 #include "graphs/executable.inc"
 #include "graphs/capture.inc"
 VFEMU_OFTEN_RUN
+#include "textures/texels.inc"
 #include "textures/sampling.inc"
 #endif
 #include "ptx.inc"

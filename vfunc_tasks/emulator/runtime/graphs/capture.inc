@@ -89,6 +89,9 @@ cudaError_t check_unsafe_call() {
 cudaError_t add(cudaStream_t stream, Work work) {
   Position& end = *end_of(stream);
   if (cudaError_t error = ::check_work(work)) return error;
+  Position* record =
+      work.node.type == cudaGraphNodeTypeWaitEvent ? record_of(work.node.eventWait.event) : nullptr;
+  if (record && record->capture->has_ended) return invalidate(*end.capture, cudaErrorInvalidValue);
   end.after = {new_node(end.capture->graph, end.after, std::move(work))};
   return cudaSuccess;
 }

@@ -96,7 +96,12 @@ cudaError_t make_work(cudaGraphNodeParams& given, Work& work) {
     case cudaGraphNodeTypeKernel: return kernel_work(given.kernel, work);
     case cudaGraphNodeTypeMemAlloc: return allocation_work(given.alloc, work);
     case cudaGraphNodeTypeMemFree: work.action = free_action(given.free.dptr); break;
-    case cudaGraphNodeTypeMemcpy: work.action = copy_3d_work(given.memcpy.copyParams).action; break;
+    case cudaGraphNodeTypeMemcpy: {
+      auto [width, height, depth] = given.memcpy.copyParams.extent;
+      if (!width || !height || !depth) return cudaErrorInvalidValue;
+      work.action = copy_3d_work(given.memcpy.copyParams).action;
+      break;
+    }
     case cudaGraphNodeTypeHost: work = host_work(given.host); break;
     case cudaGraphNodeTypeEventRecord: work = event_work(given.type, given.eventRecord.event); break;
     case cudaGraphNodeTypeWaitEvent: work = event_work(given.type, given.eventWait.event); break;

@@ -4,24 +4,34 @@ namespace {
 namespace children {
 
 struct Child {
-  Work work;     // with no action, this marks that a kernel is complete: all that it started has ended
-  bool is_tail;  // it starts only then
+  Work work;  // with no action, this marks that a kernel and all that it started, but its tails, have ended
+  bool is_tail;
+  size_t pending = 0;  // for a mark: what `Family::pending` is then
 };
 
 struct Family {
   std::vector<Child> started;  // by the running kernel
-  size_t incomplete = 0;
+  size_t pending = 0;  // the most that can be incomplete on a GPU, which may run them all side by side
   bool is_running = false;
 };
 
+bool is_allocated(const void* pointer) { return the<Heap>().find(pointer); }
+
 cudaError_t add(cudaStream_t stream, Work work) {
-  if (work.node.type == cudaGraphNodeTypeKernel)
+  const cudaGraphNodeParams& node = work.node;
+  const cudaMemcpy3DParms& copy = node.memcpy.copyParams;
+  if (node.type == cudaGraphNodeTypeKernel) {
     if (cudaError_t error = work.action(Step::check)) return error;
+  } else if (node.type == cudaGraphNodeTypeMemset
+                 ? !is_allocated(node.memset.dst)
+                 : !is_allocated(copy.dstPtr.ptr) || !is_allocated(copy.srcPtr.ptr)) {
+    return needs_gpu("a kernel's copy or memset of memory that the host did not allocate");
+  }
   Family& family = the<Family>();
   size_t limit = the<Device>().limits[cudaLimitDevRuntimePendingLaunchCount];
   std::unique_lock lock(worker->launch.mutex);
-  if (family.incomplete < limit) {
-    ++family.incomplete;
+  if (family.pending < limit) {
+    ++family.pending;
     family.started.push_back({std::move(work), stream == cudaStreamTailLaunch});
     return cudaSuccess;
   }
@@ -33,17 +43,20 @@ cudaError_t add(cudaStream_t stream, Work work) {
       first = i + 1;
   stack.erase(stack.begin(), stack.begin() + first);
   // Whether a GPU refuses such a launch depends on how many of the others have ended by then.
-  std::string what = format("more than %zu pending launches from the device", limit);
+  std::string what = format("more than %zu launches from the device that may all be pending", limit);
   return skip((what + ", a limit that cudaDeviceSetLimit can raise").c_str(), stack);
 }
 
-// A kernel may copy to a `__device__` variable, or to memory from its own `malloc`.
-void run_copy(const Work& work) {
-  DeviceAccess access;
-  for (auto& [address, variable] : the<Variables>().all) access.open(&variable);
-  bool was_open = std::exchange(the<Heap>().host_is_open, true);
-  if (work.action(Step::run)) fail_later("a copy that a kernel started");
-  the<Heap>().host_is_open = was_open;
+// Puts what the last kernel started on the stack. `others` were pending beside that kernel when it began.
+void push_started(std::vector<Child>& stack, size_t others) {
+  std::vector<Child> started = std::exchange(the<Family>().started, {});
+  size_t before = stack.size();
+  for (size_t i = started.size(); i--;)
+    if (started[i].is_tail) stack.push_back(started[i]);
+  if (size_t tails = stack.size() - before)
+    stack.push_back({work_of(cudaGraphNodeTypeEmpty, nullptr), false, others + tails});
+  for (size_t i = started.size(); i--;)
+    if (!started[i].is_tail) stack.push_back(started[i]);
 }
 
 // Depth first, since a kernel is complete only when its children are. Chains of them can be very long.
@@ -52,25 +65,15 @@ void run_all() {
   if (family.is_running || family.started.empty()) return;
   family.is_running = true;
   std::vector<Child> stack;
-  for (bool is_first = true; is_first || (!stack.empty() && !sticky_error); is_first = false) {
-    if (!is_first) {
-      Work work = std::move(stack.back().work);
-      stack.pop_back();
-      if (!work.action) {
-        --family.incomplete;
-        continue;
-      }
-      if (work.node.type == cudaGraphNodeTypeKernel) work.action(Step::run);
-      else run_copy(work);
-    }
-    auto push = [&](bool tails) {
-      for (size_t i = family.started.size(); i--;)
-        if (family.started[i].is_tail == tails) stack.push_back(std::move(family.started[i]));
-    };
-    push(true);
-    if (!is_first) stack.push_back({work_of(cudaGraphNodeTypeEmpty, nullptr), false});
-    push(false);
-    family.started.clear();
+  push_started(stack, 0);
+  while (!stack.empty() && !sticky_error) {
+    Child child = std::move(stack.back());
+    stack.pop_back();
+    size_t others = family.pending - 1;
+    if (!child.work.action) family.pending = child.pending;
+    else if (child.work.action(Step::run) && child.work.node.type != cudaGraphNodeTypeKernel)
+      fail_later("a copy or memset that a kernel started");
+    push_started(stack, others);
   }
   family = {};
 }

@@ -69,15 +69,14 @@ struct Side {
       if (x + extent.width > all.width || y + extent.height > all.height || z + extent.depth > all.depth)
         return refuse_call("the copy",
                            format("it does not fit the array, whose rows have %zu bytes", all.width));
-      size_t element = element_bytes(array->format);
-      if (x % element || extent.width % element) return cudaErrorInvalidValue;
       rows = {array->memory, all.width, all.height};
     } else {
       rows = {pitched.ptr, pitched.pitch, pitched.ysize};
-      if (extent.height == 1 && extent.depth == 1 && !y && !z)
-        rows.pitch = std::max(rows.pitch, x + extent.width);
-      if (x + extent.width > rows.pitch) return cudaErrorInvalidPitchValue;
-      if (extent.depth > 1 && y + extent.height > rows.rows) return cudaErrorInvalidValue;
+      bool is_one_row = extent.height == 1 && extent.depth == 1;
+      if (is_one_row && !rows.pitch) rows.pitch = x + extent.width;
+      if (x + extent.width > rows.pitch)
+        return is_one_row ? cudaErrorInvalidValue : cudaErrorInvalidPitchValue;
+      if (extent.depth > 1 && y + extent.height > rows.rows) return cudaErrorInvalidPitchValue;
     }
     rows.start = rows.at(y, z) + x;
     return cudaSuccess;
@@ -99,15 +98,15 @@ Work copy_work(Side to, Side from, cudaExtent extent, cudaMemcpyKind kind) {
   });
 }
 
-// Here a width and a position are in an array's elements, where there is an array.
+// Here the width and both positions are in elements, if either side is an array.
 Work copy_3d_work(const cudaMemcpy3DParms& p) {
   auto element = [](cudaArray_t array) {
     return array && is_array(array) ? element_bytes(array->format) : 1;
   };
-  size_t to = element(p.dstArray), from = element(p.srcArray);
-  Work work = copy_work({p.dstArray, p.dstPtr, {p.dstPos.x * to, p.dstPos.y, p.dstPos.z}},
-                        {p.srcArray, p.srcPtr, {p.srcPos.x * from, p.srcPos.y, p.srcPos.z}},
-                        {p.extent.width * std::max(to, from), p.extent.height, p.extent.depth}, p.kind);
+  size_t size = std::max(element(p.dstArray), element(p.srcArray));
+  Work work = copy_work({p.dstArray, p.dstPtr, {p.dstPos.x * size, p.dstPos.y, p.dstPos.z}},
+                        {p.srcArray, p.srcPtr, {p.srcPos.x * size, p.srcPos.y, p.srcPos.z}},
+                        {p.extent.width * size, p.extent.height, p.extent.depth}, p.kind);
   work.node.memcpy.copyParams = p;
   return work;
 }

@@ -11,6 +11,8 @@ struct Texture {
   Lookup kind;  // the instruction that it is made for
   bool is_destroyed = false;
   int channels = 0, element = 0;
+  Channels border = {};        // as texels have it
+  const char* end = nullptr;   // of the allocation, which may come before that of the texture
   size_t releases = SIZE_MAX;  // the heap's count when its memory was last known to be there
 };
 
@@ -49,16 +51,12 @@ cudaError_t bind_memory(Texture& t) {
   t.rows = {linear.devPtr, is_linear ? linear.sizeInBytes : pitched.pitchInBytes, extent.height};
   t.kind = is_linear ? Lookup::element : Lookup::in_2d;
   set_size(t, extent);
-  bool fits = is_linear
-                  ? extent.width - 1 < size_t(p.maxTexture1DLinear)
-                  : extent.width - 1 < size_t(p.maxTexture2DLinear[0]) &&
-                        extent.height - 1 < size_t(p.maxTexture2DLinear[1]) &&
-                        t.rows.pitch % p.texturePitchAlignment == 0 && t.rows.pitch >= extent.width * element;
-  if (!fits || !linear.devPtr || uintptr_t(linear.devPtr) % p.textureAlignment) return cudaErrorInvalidValue;
-  const Allocation* memory = the<Heap>().find(linear.devPtr);
-  extent.width *= element;
-  if (!memory || !memory->spans(uintptr_t(linear.devPtr), t.rows.span(extent))) return cudaErrorInvalidValue;
-  return cudaSuccess;
+  bool fits = is_linear ? extent.width <= size_t(p.maxTexture1DLinear)
+                        : extent.width - 1 < size_t(p.maxTexture2DLinear[0]) &&
+                              extent.height - 1 < size_t(p.maxTexture2DLinear[1]) &&
+                              t.rows.pitch % p.texturePitchAlignment == 0;
+  bool is_aligned = uintptr_t(linear.devPtr) % p.textureAlignment == 0;
+  return fits && is_aligned && the<Heap>().find(linear.devPtr) ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t check_settings(const Texture& t) {
@@ -72,9 +70,25 @@ cudaError_t check_settings(const Texture& t) {
   return cudaSuccess;
 }
 
+// The border has the format of the texels.
+unsigned border_channel(const Texture& t, float color) {
+  int bits = t.format.x, spare = 32 - bits;
+  unsigned word = bit_cast<unsigned>(color);
+  bool is_signed = t.format.f == cudaChannelFormatKindSigned;
+  if (bits == 32) return word;
+  if (t.format.f == cudaChannelFormatKindFloat) return word & ~0x1fffu;
+  if (t.settings.readMode == cudaReadModeElementType)  // the low bits of the float, as they are
+    return is_signed ? int(word << spare) >> spare : word << spare >> spare;
+  double fixed = ldexp(trunc(ldexp(fmin(fmax(color, -is_signed), 1), bits + 4)), -bits - 4);
+  return lround(fixed * ((1 << (bits - is_signed)) - 1));
+}
+
 cudaError_t add_texture(unsigned long long* handle, Texture t) {
   t.channels = channel_count(t.format);
   t.element = element_bytes(t.format);
+  const Allocation* memory = the<Heap>().find(t.rows.start);
+  t.end = reinterpret_cast<const char*>(memory->start + memory->size);
+  for (int i = 0; i < t.channels; ++i) t.border.word[i] = border_channel(t, t.settings.borderColor[i]);
   textures().push_back(t);
   *handle = textures().size();
   return cudaSuccess;

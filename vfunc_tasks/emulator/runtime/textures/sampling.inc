@@ -2,9 +2,6 @@
 namespace vfemu {
 namespace {
 
-// Coordinates are in fixed point, with this many steps from one texel to the next.
-constexpr int STEPS = 256;
-
 [[noreturn]] __attribute__((cold, noinline)) void texture_fault(const char* kind, const std::string& message,
                                                                 cudaError_t error = cudaErrorIllegalAddress) {
   std::vector<uintptr_t> stack = own_frames();
@@ -24,43 +21,52 @@ __attribute__((cold, noinline)) void check_texture(unsigned long long handle, bo
   __atomic_store_n(&t->releases, the<Heap>().releases, __ATOMIC_RELAXED);
 }
 
-inline const Texture& texture_for(unsigned long long handle, bool is_surface, Lookup lookup) {
-  const Texture* t = handle - 1 < textures().size() ? &textures()[handle - 1] : nullptr;
-  if (!t || t->is_destroyed || t->is_surface != is_surface || t->releases != the<Heap>().releases)
-    check_texture(handle, is_surface);
-  // A texture of one row serves both.
+// Null where a GPU gives zeros: for the handle 0, and if only one of the lookup and the texture is for linear
+// memory. The sanitizer reports both.
+__attribute__((noinline)) const Texture* unusual_texture(unsigned long long handle, bool is_surface,
+                                                         Lookup lookup) {
+  if (!handle && !is_surface && !sanitizing) return nullptr;
+  check_texture(handle, is_surface);
+  const Texture* t = find_texture(handle, is_surface);
   auto is_flat = [](Lookup kind) { return kind == Lookup::in_1d || kind == Lookup::in_2d; };
-  if (t->kind != lookup && !(is_flat(t->kind) && is_flat(lookup) && t->size[1] == 1))
-    needs_gpu("a texture or surface function that is for another kind of array or memory");
-  return *t;
+  if (t->kind == lookup || (is_flat(t->kind) && is_flat(lookup))) return t;
+  if (t->kind != Lookup::element && lookup != Lookup::element)
+    needs_gpu("a texture or surface function that is for another kind of array");
+  if (sanitizing)
+    texture_fault("illegal-address",
+                  "tex1Dfetch reads linear memory, and the other functions do not; this gives 0");
+  return nullptr;
 }
 
-float from_half(unsigned bits) {
-  unsigned sign = bits >> 15 << 31, rest = (bits & 0x7fff) << 13;
-  if ((bits & 0x7c00) == 0x7c00) return bit_cast<float>(sign | 0x7f800000 | rest);
-  return bit_cast<float>(sign | bit_cast<unsigned>(bit_cast<float>(rest) * 0x1p112f));
-}
-
-// A channel as a word: a float, or an integer that is extended to 32 bits.
-inline unsigned read_channel(const Texture& t, const char* at) {
-  bool is_signed = t.format.f == cudaChannelFormatKindSigned;
-  if (t.format.x == 32) return *reinterpret_cast<const uint32_t*>(at);
-  int value = t.format.x == 8 ? (is_signed ? int(int8_t(*at)) : int(uint8_t(*at)))
-              : is_signed     ? int(*reinterpret_cast<const int16_t*>(at))
-                              : int(*reinterpret_cast<const uint16_t*>(at));
-  if (t.format.f == cudaChannelFormatKindFloat) return bit_cast<unsigned>(from_half(value));
-  if (t.settings.readMode == cudaReadModeElementType) return value;
-  return bit_cast<unsigned>(std::max(-1.0f, float(value) / ((1 << (t.format.x - is_signed)) - 1)));
+inline const Texture* texture_for(unsigned long long handle, bool is_surface, Lookup lookup) {
+  const Texture* t = handle - 1 < textures().size() ? &textures()[handle - 1] : nullptr;
+  bool is_usual = t && !t->is_destroyed && t->is_surface == is_surface && t->kind == lookup;
+  return is_usual && t->releases == the<Heap>().releases ? t : unusual_texture(handle, is_surface, lookup);
 }
 
 // A negative index stands for the border.
-inline Channels texel(const Texture& t, int x, int y, int z) {
-  Channels result{};
-  const char* at = t.rows.at(y, z) + ptrdiff_t(x) * t.element;
-  for (int i = 0; i < t.channels; ++i)
-    result.word[i] = (x | y | z) < 0 ? bit_cast<unsigned>(t.settings.borderColor[i])
-                                     : read_channel(t, at + i * t.format.x / 8);
-  return result;
+__attribute__((always_inline)) inline Channels texel(const Texture& t, int x, int y, int z) {
+  if ((x | y | z) < 0) return t.border;
+  static const u64 poisoned[2] = {POISON, POISON};
+  const char* at =
+      static_cast<const char*>(t.rows.start) + (z * t.rows.rows + y) * t.rows.pitch + size_t(x) * t.element;
+  if (at + t.element > t.end) {
+    if (sanitizing)
+      texture_fault("out-of-bounds", "this texture is larger than its allocation, and reads beyond it");
+    at = reinterpret_cast<const char*>(poisoned);
+  }
+  auto channel = [&](int i) { return i < t.channels ? read_channel(t.format, at + i * t.format.x / 8) : 0; };
+  return {{read_channel(t.format, at), channel(1), channel(2), channel(3)}};
+}
+
+// A texel as a lookup without filtering gives it.
+__attribute__((always_inline)) inline Channels unfiltered(const Texture& t, int x, int y, int z) {
+  Channels value = texel(t, x, y, z);
+  if (t.settings.readMode == cudaReadModeElementType) return value;
+  auto scaled = [&](int i) {
+    return normalized(value.word[i], t.format.x, t.format.f == cudaChannelFormatKindSigned);
+  };
+  return {{scaled(0), scaled(1), scaled(2), scaled(3)}};
 }
 
 inline int64_t floor_of(double value) {
@@ -71,39 +77,53 @@ inline int64_t floor_of(double value) {
 // The texel at a coordinate. With linear filtering, the two around it, and the weight of the second.
 struct Span { int index[2], weight; };
 
-inline Span locate(float coordinate, int size, cudaTextureAddressMode mode, bool is_normalized,
-                   bool is_linear) {
-  if (!is_normalized && mode != cudaAddressModeBorder) mode = cudaAddressModeClamp;
-  double at = coordinate == coordinate ? std::clamp(coordinate, -0x1p24f, 0x1p24f) : 0;
-  if (is_normalized) at *= size;
-  auto address = [=](int64_t i) -> int {
-    if (i >= 0 && i < size) return i;
-    if (mode == cudaAddressModeClamp) return i < 0 ? 0 : size - 1;
-    if (mode == cudaAddressModeBorder) return -1;
-    int period = mode == cudaAddressModeWrap ? size : 2 * size, within = (i % period + period) % period;
-    return within < size ? within : period - 1 - within;
-  };
-  if (!is_linear) return {{address(floor_of(at))}, 0};
-  int64_t fixed = floor_of(at * STEPS + 0.5) - STEPS / 2;
-  return {{address(fixed >> 8), address((fixed >> 8) + 1)}, int(fixed & (STEPS - 1))};
+// For an index outside the texture.
+__attribute__((noinline)) int address(int64_t index, int size, cudaTextureAddressMode mode,
+                                      bool is_normalized) {
+  if (mode == cudaAddressModeBorder) return -1;
+  if (mode == cudaAddressModeClamp || !is_normalized) return index < 0 ? 0 : size - 1;
+  int period = mode == cudaAddressModeWrap ? size : 2 * size, within = (index % period + period) % period;
+  return within < size ? within : period - 1 - within;
 }
 
-Channels filter(const Texture& t, Span x, Span y, Span z) {
-  double sums[4] = {};
-  for (int k = 0; k < 2; ++k) {
-    int slice = k ? z.weight : STEPS - z.weight;
-    int right = (slice * x.weight + STEPS / 2) / STEPS, lower = (slice * y.weight + STEPS / 2) / STEPS;
-    int both = (right * y.weight + STEPS / 2) / STEPS;
-    int weights[4] = {slice - right - lower + both, right - both, lower - both, both};
-    for (int corner = 0; corner < 4; ++corner) {
-      if (!weights[corner]) continue;
-      Channels value = texel(t, x.index[corner % 2], y.index[corner / 2], z.index[k]);
-      for (int i = 0; i < t.channels; ++i)
-        sums[i] += double(bit_cast<float>(value.word[i])) * weights[corner];
-    }
+__attribute__((always_inline)) inline Span locate(float coordinate, int size, cudaTextureAddressMode mode,
+                                                  bool is_normalized, bool is_linear) {
+  double at = fabsf(coordinate) < 0x1p24f ? coordinate
+              : coordinate > 0            ? 0x1p24
+              : coordinate < 0            ? -0x1p24
+                                          : 0;
+  if (is_normalized) {  // the hardware keeps only so many bits of it
+    int bits = size <= 8192 ? 21 : 23;
+    at = floor_of(at * power_of_two(bits)) * power_of_two(-bits) * size;
   }
-  Channels result;
-  for (int i = 0; i < 4; ++i) result.word[i] = bit_cast<unsigned>(float(sums[i] / STEPS));
+  auto inside = [=](int64_t i) {
+    return uint64_t(i) < uint64_t(size) ? int(i) : address(i, size, mode, is_normalized);
+  };
+  if (!is_linear) return {{inside(floor_of(at))}, 0};
+  int64_t fixed = floor_of(at * STEPS + 0.5) - STEPS / 2;
+  int64_t first = fixed >> 8;
+  bool clamps = mode == cudaAddressModeClamp || (mode != cudaAddressModeBorder && !is_normalized);
+  bool is_on_edge = clamps && (first < 0 || first >= size - 1);
+  return {{inside(first), inside(first + 1)}, is_on_edge ? 0 : int(fixed & (STEPS - 1))};
+}
+
+// The weights are split along z, then x, then y, and rounded each time.
+Channels filter(const Texture& t, Span x, Span y, Span z) {
+  auto part = [](int whole, int weight) { return (whole * weight + STEPS / 2) / STEPS; };
+  Corners c;
+  for (int k = 0; k < 2; ++k) {
+    int slice = k ? z.weight : STEPS - z.weight, right = part(slice, x.weight), left = slice - right;
+    int* weights = c.weights + 4 * k;
+    weights[0] = part(left, STEPS - y.weight), weights[2] = left - weights[0];
+    weights[3] = part(right, y.weight), weights[1] = right - weights[3];
+  }
+  c.read = (x.weight ? 0xff : 0x55) & (y.weight ? 0xff : 0x33) & (z.weight ? 0xff : 0x0f);
+  for (int i = 0; i < 8; ++i)
+    if (c.read >> i & 1) c.texels[i] = texel(t, x.index[i % 2], y.index[i / 2 % 2], z.index[i / 4]);
+  Channels result{};
+  for (int i = 0; i < t.channels; ++i)
+    result.word[i] =
+        (t.format.f == cudaChannelFormatKindFloat ? blend_floats : blend_integers)(c, i, t.format);
   return result;
 }
 
@@ -112,6 +132,7 @@ int project(float& x, float& y, float z) {
   float across = fabsf(x), up = fabsf(y), along = fabsf(z), most = std::max({across, up, along});
   int face = along == most ? 4 + (z < 0) : up == most ? 2 + (y < 0) : x < 0;
   const float s[] = {-z, z, x, x, x, -x}, t[] = {-y, -y, z, -z, -y, -y};
+  if (!most) most = 1;
   x = (s[face] / most + 1) / 2, y = (t[face] / most + 1) / 2;
   return face;
 }
@@ -119,38 +140,43 @@ int project(float& x, float& y, float z) {
 }  // namespace
 
 Channels fetch_element(cudaTextureObject_t handle, int index) {
-  const Texture& t = texture_for(handle, false, Lookup::element);
-  return unsigned(index) < unsigned(t.size[0]) ? texel(t, index, 0, 0) : Channels{};
+  const Texture* t = texture_for(handle, false, Lookup::element);
+  return t && unsigned(index) < unsigned(t->size[0]) ? unfiltered(*t, index, 0, 0) : Channels{};
 }
 
 Channels sample(cudaTextureObject_t handle, Lookup lookup, float x, float y, float z, int layer) {
-  const Texture& t = texture_for(handle, false, lookup);
-  const cudaTextureDesc& s = t.settings;
+  const Texture* t = texture_for(handle, false, lookup);
+  if (!t) return {};
+  const cudaTextureDesc& s = t->settings;
   bool is_linear = s.filterMode == cudaFilterModeLinear, is_cube = lookup >= Lookup::in_cube;
-  auto along = [&](int axis, float coordinate) {
-    return is_cube ? locate(coordinate, t.size[axis], cudaAddressModeClamp, true, is_linear)
-                   : locate(coordinate, t.size[axis], s.addressMode[axis], s.normalizedCoords, is_linear);
+  auto along = [&](int axis, float coordinate) __attribute__((always_inline)) {
+    return locate(coordinate, t->size[axis], s.addressMode[axis], is_cube || s.normalizedCoords, is_linear);
   };
-  int slice = std::min<unsigned>(layer, t.size[2] / (is_cube ? 6 : 1) - 1);
+  int slice = layer ? std::min<unsigned>(layer, t->size[2] / (is_cube ? 6 : 1) - 1) : 0;
   if (is_cube) slice = 6 * slice + project(x, y, z);
-  bool has_rows = t.kind != Lookup::in_1d && t.kind != Lookup::in_1d_layer;
-  Span across = along(0, x), down = has_rows ? along(1, y) : Span{};
+  // `tex1D` looks at y = 0 of a plane, and so a border takes half of its weight.
+  Span across = along(0, x), down = lookup == Lookup::in_1d_layer ? Span{} : along(1, y);
   Span deep = lookup == Lookup::in_3d ? along(2, z) : Span{{slice}, 0};
-  return is_linear ? filter(t, across, down, deep) : texel(t, across.index[0], down.index[0], deep.index[0]);
+  return is_linear ? filter(*t, across, down, deep)
+                   : unfiltered(*t, across.index[0], down.index[0], deep.index[0]);
 }
 
 Channels gather(cudaTextureObject_t handle, float x, float y, int channel) {
-  const Texture& t = texture_for(handle, false, Lookup::in_2d);
+  const Texture* found = texture_for(handle, false, Lookup::in_2d);
+  if (!found) return {};
+  const Texture& t = *found;
   const cudaTextureDesc& s = t.settings;
   Span across = locate(x, t.size[0], s.addressMode[0], s.normalizedCoords, true);
   Span down = locate(y, t.size[1], s.addressMode[1], s.normalizedCoords, true);
-  auto corner = [&](int i, int j) { return texel(t, across.index[i], down.index[j], 0).word[channel & 3]; };
+  auto corner = [&](int i, int j) {
+    return unfiltered(t, across.index[i], down.index[j], 0).word[channel & 3];
+  };
   return {{corner(0, 1), corner(1, 1), corner(1, 0), corner(0, 0)}};
 }
 
 void* surface_address(cudaSurfaceObject_t handle, Lookup lookup, int x, int y, int z, size_t bytes,
                       cudaSurfaceBoundaryMode mode) {
-  const Texture& t = texture_for(handle, true, lookup);
+  const Texture& t = *texture_for(handle, true, lookup);
   int last = t.rows.pitch - bytes;
   if (x % int(bytes))
     texture_fault("misaligned", format("x is %d, which must count bytes and be a multiple of %zu", x, bytes),
