@@ -1,4 +1,4 @@
-"""Right and wrong kernels whose verdicts are an H100's, so that emulation is held to a real GPU's verdicts.
+"""Right and wrong kernels whose verdicts are an H100's or an H200's, which emulation must give too.
 
 `tests/corpus/` is a project, and so is each of its folders that has a `vfunc.toml`. In each, `verdicts.txt`
 has a line for every result, and exactly the kernels named `bad_*` fail.

@@ -1,4 +1,4 @@
-// These programs print what they observe. The `.txt` file beside each has what an H100 made it print.
+// These programs print what they observe. The `.txt` file beside each has what an H200 made it print.
 #pragma once
 #include <cstdio>
 #include <cstring>
