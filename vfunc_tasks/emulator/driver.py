@@ -249,7 +249,7 @@ class _Compilation:
             files = {file: from_user for _, _, file, _, from_user in regions(result.stdout, self._not_users)}
             sources = {file: read(file) for file, from_user in files.items() if from_user}
             changed = stand_ins.replace_libraries(result.stdout, result.stderr, sources)
-            changed |= self._add_ptx_headers([*sources.values(), *(["asm"] if stand_ins.real else [])])
+            changed |= self._add_ptx_headers([*sources.values(), *(["asm mma."] if stand_ins.real else [])])
             if not changed and not (result.returncode and stand_ins.give_up_real_headers()):
                 break
         if result.returncode:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from . import torch_extensions
 from .declarations import declarations
 from .libraries import Library, library_of
-from .real_headers.wrappers import LEFT_OUT, RealHeaders
+from .real_headers.wrappers import RealHeaders
 from .tokens import NeedsGpuError, Token, regions, with_macros
 
 INCLUDE = re.compile(r'^#(?:include|include_next|import) [<"]([^>"\n]*)[>"].*$', re.MULTILINE)
@@ -92,7 +92,10 @@ class StandIns:
         self.real, self.libraries = real, []
         for header, library in self._headers.items():
             self._write_library(header, library)
-        self._write(LEFT_OUT, "")
+        if self._real_headers and (driver := self._real_headers.driver_header()):
+            self._write("cuda.h", driver)
+        elif "cuda.h" in self._written:
+            self._write("cuda.h", f'#include "{self._own_headers}cuda.h"\n')
         return True
 
     def yield_to(self, folders: list[str]) -> None:

@@ -13,7 +13,7 @@ from .tokens import Token
 _ON_DEMAND = tuple(
     f"vfemu/{name}.h" for name in ("enums", "pools", "launch_config", "arrays", "textures", "graphs")
 )
-_DRIVER_API = re.compile(
+DRIVER_API = re.compile(
     r"cu(Init|Device|Driver|Ctx|Mem|Module|Library|Link|Launch|Kernel|Func|Stream|Event|Get|Tensor|Graph)\w*"
     r"|CU(_[A-Z_0-9]+|DA_(SUCCESS|ERROR_\w+)|[a-z]\w+)"
 )
@@ -118,6 +118,6 @@ def _missing_cuda_name(message: str) -> str | None:
     known = _cuda_names()
     in_cuda_type = re.search(r"cooperative_groups|'(struct )?cuda[A-Z]|'cg'", message)
     for name in _unknown_names(message):
-        if name in known or _DRIVER_API.fullmatch(name) or (in_cuda_type and f".{name}" in known):
+        if name in known or DRIVER_API.fullmatch(name) or (in_cuda_type and f".{name}" in known):
             return name
     return None

@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 from ..libraries import LIBRARIES
 from ..refusals import PREFIX, Refusal
+from ..unsupported import DRIVER_API
+from .wrappers import LACKS
 
 _SYMBOL = re.compile(r"(?m)^[0-9a-f]+ .{7} (\S+)\t[0-9a-f]+ +(?:\.\w+ )?(\S+)$")
 _RELOCATION = re.compile(r"(?m)^RELOCATION RECORDS FOR \[(.+)\]:$|^([0-9a-f]+) R_\w+ +([^\s+-]+)")
@@ -56,6 +58,10 @@ def _construct(symbol: str, users_files: set[str]) -> str:
         construct, _, place = reason.removeprefix("needs a GPU: ").rpartition(" (")
         file = place.rpartition(":")[0]
         return "" if file in users_files else f"{construct}, in NVIDIA's {os.path.basename(file)}"
+    if symbol.startswith(LACKS):
+        return symbol.removeprefix(LACKS).replace("dlopen", "CUDA's driver API") + ", in CCCL"
+    if DRIVER_API.fullmatch(symbol):
+        return symbol.removesuffix("_v2")
     if later := _FOR_LATER_ARCH.search(symbol):
         return f"{later[1]} from libcu++"
     library = next((each for each in LIBRARIES if each.support and re.fullmatch(each.names, symbol)), None)

@@ -20,7 +20,8 @@ _LATER_FEATURES = [
     *("__CUDA_ARCH_SPECIFIC__", "__CUDA_ARCH_FAMILY_SPECIFIC__"),
     *(f"__CUDA_ARCH_FEAT_SM{arch}_ALL" for arch in (90, 100, 101, 103, 110, 120, 121)),
 ]
-LEFT_OUT = "cub/iterator/tex_obj_input_iterator.cuh"  # cub.cuh includes it, and it needs textures
+LACKS = "vfemu_lacks_"
+_LACKING = {name: LACKS + name for name in ("dlopen", "__isGridConstant", "__barrier_sync_count")}
 _NOT_CODE = re.compile(r'//.*|/\*(?s:.*?)\*/|^[ \t]*#[ \t]*include.*|"(?:[^"\\\n]|\\.)*"', re.MULTILINE)
 
 
@@ -42,8 +43,15 @@ class RealHeaders(NamedTuple):
     def folder_of(self, header: str) -> str | None:
         return next((folder for folder in self.folders if os.path.isfile(f"{folder}/{header}")), None)
 
+    def driver_header(self) -> str:
+        """A cuda.h that declares the whole driver API, if libcu++ is recent enough to need that; else empty."""
+        folder = self.folder_of("cuda/__driver/driver_api.h") and self.folder_of("cuda.h")
+        return f'#pragma GCC system_header\n#include "{os.path.abspath(folder)}/cuda.h"\n' if folder else ""
+
     def wrapper(self, header: str, library: Library) -> str:
         text = f"#include_next <{header}>\n"
+        if library.support == "cccl":
+            text = "#include <vfemu/libraries/lacking.h>\n" + with_macros(_LACKING, text)
         if library.support != "cublas" and not self.host_only:
             text = "#include <vfemu/libraries/cccl.h>\n" + with_macros(self._macros(), text)
         if library.support != "cccl":
@@ -71,6 +79,8 @@ class RealHeaders(NamedTuple):
         return {
             "__CUDA_ARCH__": arch,
             "__CUDA_ARCH_LIST__": arch,
+            "cudaEventInterprocess": "4u",
+            "cudaFuncAttributes": "vfemu_attributes",
             "cudaFuncGetAttributes": f"vfemu_attributes_for_arch<{arch}>",
             **dict.fromkeys(_LATER_TARGETS, "0"),
             **dict.fromkeys(_LATER_FEATURES),

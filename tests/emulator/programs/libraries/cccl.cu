@@ -156,7 +156,7 @@ SCENARIO(asynchronous_copies) {
 }
 
 __host__ __device__ int target() {
-  NV_DISPATCH_TARGET(NV_PROVIDES_SM_100, (return 100;), NV_PROVIDES_SM_90, (return 90;), NV_IS_DEVICE,
+  NV_DISPATCH_TARGET(NV_IS_EXACTLY_SM_80, (return 80;), NV_PROVIDES_SM_90, (return 90;), NV_IS_DEVICE,
                      (return 1;), NV_IS_HOST, (return -1;))
 }
 __global__ void store_target(int* out) { *out = target(); }

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #include <vfemu/launch_config.h>
+#include <vfemu/textures.h>
 
 struct vfemu_libraries_start;
 
@@ -40,13 +41,21 @@ constexpr bool vfemu_has_arch = false;  // the translator makes it true in a `__
 #undef _NV_TARGET_IF
 #define _NV_TARGET_IF(target, yes, ...) VFEMU_IF_TARGET(target, yes, __VA_ARGS__)
 
-// CUB asks for the arch of an empty kernel, and must get the one that it was compiled for.
-template <int Arch, class T>
-cudaError_t vfemu_attributes_for_arch(cudaFuncAttributes* attributes, T* kernel) {
+// These replace cudaFuncAttributes and cudaFuncGetAttributes. CUB asks for the arch of an empty kernel, and
+// must get the one that it was compiled for. It asks for the sizes only to stay within them.
+struct vfemu_attributes : cudaFuncAttributes {
+  size_t sharedSizeBytes = 48 << 10;
+  int maxDynamicSharedSizeBytes = 0;
+};
+template <int Arch, class T> cudaError_t vfemu_attributes_for_arch(vfemu_attributes* attributes, T* kernel) {
   cudaError_t error = cudaFuncGetAttributes(attributes, kernel);
   attributes->ptxVersion = attributes->binaryVersion = Arch / 10;
   return error;
 }
+
+#ifndef __clang__
+#define __builtin_assume(condition) void()  // libcu++ has it in constant expressions
+#endif
 
 namespace vfemu {
 
