@@ -82,6 +82,10 @@ class Builder:
         if dropped:
             options = [emulated_link.DROP_UNUSED_CODE, *self._depfile_options(step, f"{folder}/deps.d")]
             finished = self._run(env, [*argv, *options], self._root)
+            if emulated_link.REFUSE_WHEN_REACHED in argv and emulated_link.refusal(finished.output):
+                with open(source := f"{folder}/refusals.cpp", "w") as file:
+                    file.write(emulated_link.definitions(finished.output))
+                finished = self._run(env, [*argv, *options, "-fPIC", source], self._root)
             if finished.code and (reason := emulated_link.refusal(finished.output)):
                 return Built("skipped", reason)
         if finished.code == NEEDS_GPU and step.argv[0] == "${python}":

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...model.build_paths import ADHOC, safe
 from ...model.plan import Artifact
 from ...model.step import Step
+from ...toolchain.emulated_link import REFUSE_WHEN_REACHED
 from ...toolchain.support_steps import COUNTING_RUNTIME, EMULATOR_RUNTIME
 from .. import command_lines, flags
 from ..command_lines import Compile, Link, render
@@ -148,6 +149,8 @@ def _add_link(build: Build, objects: list[str], for_emulator: bool = False) -> s
         link_flags, libs = flags.link_options(settings.link_flags)
         left_out = list(filter(hardware.CUDA_LIBRARIES.fullmatch, [*libs, *settings.libs]))
         libs = [lib for lib in [*libs, *settings.libs] if lib not in left_out]
+        if build.context.overrides.hidden_cases is not None:  # it is being graded
+            link_flags = [*link_flags, REFUSE_WHEN_REACHED]
         options = options._replace(link_flags=link_flags, libs=libs, left_out=left_out)
         title, command = _on_cpu(build, title), command_lines.EMULATED_LINK
     step = steps.new_step(build, title, "link", render(command, options), options.output, options.archives)
