@@ -84,6 +84,7 @@ ITEMS = [
 ON_THE_HOST = """
 __global__ void never(float* y) { asm volatile("wgmma.fence.sync.aligned;"); *y = 1; }
 void scale(const float* x, float* y, int n) {
+  if (n == 7) never<<<1, 1>>>(y);  // no case has this size
   float* h = new float[n];
   cudaMemcpy(h, x, n * 4, cudaMemcpyDeviceToHost);
   for (int i = 0; i < n; i++) h[i] *= 2;
@@ -122,9 +123,13 @@ def test_a_loop_on_the_host_earns_nothing_even_beside_a_kernel_that_needs_a_gpu(
     write(lab, [0, 100], items, HEAD.replace("test =", 'archs = "sm_90a"\ntest ='))
     lab.write("k.cu", ON_THE_HOST)
     # A pass that `test` has cached says nothing of launches, so it must not be taken for one.
-    if (tested := lab.vfunc("test", "--on", on)).results[0]["status"] == "skipped" and on != "cpu":
-        pytest.skip(tested.results[0]["message"])
+    if on != "cpu" and (tested := lab.vfunc("test", "--on", on).results[0])["status"] == "skipped":
+        pytest.skip(tested["message"])
     assert_marks(lab.vfunc("grade", "--on", on), ["your code launches no kernel", ""])
+    if on == "cpu":
+        lab.edit("vfunc.toml", "[0, 100]", "7")
+        [(score, reason), _] = marks(lab.vfunc("grade", "--on", on))
+        assert score is None and "needs a GPU" in reason and "k.cu:2" in reason
 
 
 @pytest.mark.slow

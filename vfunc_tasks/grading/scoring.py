@@ -31,6 +31,7 @@ _SAFE_PHRASES = (
     "wrote before the start",
     "changed its input",
     "never written",
+    "needs a GPU",
 )
 
 

@@ -32,6 +32,8 @@ def count(
     counted = counter.count(under_tool, scope.ranged, builds.context.project.scratch)
     if counted.is_partial and counted.has_fault:
         return counted.run
+    if counted.run["status"] == "skipped" and counted.run["message"].startswith("needs a GPU"):
+        return counted.run
     # What a program makes of the results of a few blocks says nothing about it.
     is_unchecked = counted.is_partial or counted.run["status"] == "timeout"
     checked = Measurement(status="passed", unchecked=True) if is_unchecked else check()
