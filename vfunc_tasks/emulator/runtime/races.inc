@@ -23,6 +23,11 @@ __attribute__((cold, noinline)) void report_race(Worker& w, uintptr_t address, A
   static const char* const nouns[] = {"read", "write", "write", "atomic or volatile access",
                                       "asynchronous copy"};
   uint64_t block = theirs.thread / w.fibers.size();
+  // A library's kernel that compacts in place overwrites what an earlier block read, once that block has
+  // published a result that depends on the read. There is no fence between the two.
+  auto is_librarys = [](uintptr_t code) { return is_in_library(code) && !place_of({code}).line; };
+  bool follows_read = block < w.block && theirs.kind == Access::read;
+  if (follows_read && is_librarys(ours.code()) && is_librarys(theirs.code())) return;
   Finding finding = finding_in(*w.current, "race", cudaErrorLaunchFailure,
                                format("this %s %s races with the %s", nouns[ours.kind],
                                       describe(address, w).c_str(), nouns[theirs.kind]), ours.code());
