@@ -44,7 +44,7 @@ class RealHeaders(NamedTuple):
         return next((folder for folder in self.folders if os.path.isfile(f"{folder}/{header}")), None)
 
     def driver_header(self) -> str:
-        """A cuda.h that declares the whole driver API, if libcu++ is recent enough to need that; else empty."""
+        """A cuda.h that declares the whole driver API, if libcu++ is so recent as to need it."""
         folder = self.folder_of("cuda/__driver/driver_api.h") and self.folder_of("cuda.h")
         return f'#pragma GCC system_header\n#include "{os.path.abspath(folder)}/cuda.h"\n' if folder else ""
 
