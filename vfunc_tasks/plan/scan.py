@@ -14,6 +14,7 @@ LIBRARIES = {
     "cufft.h": "cufft",
     "cufftXt.h": "cufft",
     "curand.h": "curand",
+    "curand_kernel.h": "curand",  # it needs no linking, but comes in the library's package
     "cusparse.h": "cusparse",
     "cusolverDn.h": "cusolver",
     "cusolverSp.h": "cusolver",
