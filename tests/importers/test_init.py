@@ -191,6 +191,7 @@ def test_libraries_and_options_go_only_to_the_programs_that_need_them(project):
         "plain.cu": '#include <cuda.h>\n#include "helpers.h"\n// #include <cublas_v2.h>\nint main() { puts("cuInit(0)"); }',
         "blas.cu": '#include "blas.h"\n' + MAIN,
         "blas.h": "#include <cublas_v2.h>",
+        "random.cu": "#include <curand_kernel.h>\n" + MAIN,
         "driver.cu": "#include <cuda.h>\nint main() { cuInit(0); }",
         "omp.cu": "int main() {\n#pragma omp parallel\n{} }",
         "lambda.cu": "int main() { auto f = [=] __device__ (int i) {}; }",
@@ -205,6 +206,7 @@ def test_libraries_and_options_go_only_to_the_programs_that_need_them(project):
     } == {
         "plain.cu": {},
         "blas.cu": {"libs": ["cublas"]},
+        "random.cu": {"libs": ["curand"]},
         "driver.cu": {"libs": ["cuda"]},
         "omp.cu": {"libs": ["gomp"], "flags": ["-Xcompiler=-fopenmp"]},
         "lambda.cu": {"flags": ["--extended-lambda"]},

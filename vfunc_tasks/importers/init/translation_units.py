@@ -15,7 +15,7 @@ STANDARD = re.compile(
     r"\w+|(sys|linux|bits|thrust|cub|cuda|nvtx3|cooperative_groups)/.*"
     r"|(assert|complex|ctype|dirent|dlfcn|errno|fcntl|fenv|float|getopt|inttypes|limits|locale|malloc|math|memory"
     r"|omp|pthread|sched|signal|std(arg|bool|def|int|io|lib)|strings?|time|unistd|wchar|windows|\w+intrin"
-    r"|cuda(_(runtime(_api)?|fp\d+|bf16|profiler_api|pipeline|awbarrier))?|cudaTypedefs|cuComplex|curand_kernel"
+    r"|cuda(_(runtime(_api)?|fp\d+|bf16|profiler_api|pipeline|awbarrier))?|cudaTypedefs|cuComplex"
     r"|cooperative_groups|mma|device_launch_parameters|(device|math|vector)_functions|math_constants"
     r"|(builtin|driver|vector)_types)\.h"
 )
