@@ -9,7 +9,7 @@ def run(emulator, scenario, order=""):
     return emulator.run("deferred", scenario, order=order)
 
 
-@pytest.mark.parametrize("scenario", ["other_casts", "clocks", "launch_bounds"])
+@pytest.mark.parametrize("scenario", ["other_casts", "clocks", "launch_bounds", "cache_hints", "rounding"])
 def test_right_programs_run(emulator, scenario):
     done = run(emulator, scenario)
     assert (done.stdout, done.stderr) == ("cudaSuccess\n", "")

@@ -10,8 +10,9 @@ from .stand_ins import read
 from .tokens import Token
 
 # Parts of cuda_runtime.h that few sources use. One is included only after an error about one of its names.
-_ON_DEMAND = tuple(
-    f"vfemu/{name}.h" for name in ("enums", "pools", "launch_config", "arrays", "textures", "graphs")
+_ON_DEMAND = (
+    *("vfemu/enums.h", "vfemu/pools.h", "vfemu/launch_config.h"),
+    *(f"vfemu/optional/{name}.h" for name in ("arrays", "textures", "graphs", "directed")),
 )
 DRIVER_API = re.compile(
     r"cu(Init|Device|Driver|Ctx|Mem|Module|Library|Link|Launch|Kernel|Func|Stream|Event|Get|Tensor|Graph)\w*"
@@ -34,7 +35,8 @@ def needed_headers(messages: str, own_headers: str) -> list[str]:
 
 def _declared_by(header: str) -> set[str]:
     code = re.sub(r"X\((?=[A-Z])", "cudaDevAttr", re.sub("//.*", "", header))
-    return set(
+    rounded = {f"{name}_r{mode}" for name in re.findall(r"DIRECTED\((__\w+)", code) for mode in "duz"}
+    return rounded | set(
         re.findall(r"\b(?:cuda[A-Z]\w+|CUDA_\w+|libraryPropertyType\w*|[A-Z]+_(?:VERSION|LEVEL))", code)
     )
 

@@ -22,7 +22,8 @@ template <class Build> cudaGraphExec_t instantiate(Build build) {
 
 SCENARIO(missing_edge) {
   int* number = zeros<int>(1);
-  cudaGraphLaunch(instantiate([&](auto graph) { add_append(graph, number, 1), add_append(graph, number, 2); }), 0);
+  cudaGraphLaunch(
+      instantiate([&](auto graph) { add_append(graph, number, 1), add_append(graph, number, 2); }), 0);
   printf("%d ", fetch(number));
 }
 
@@ -56,12 +57,13 @@ SCENARIO(other_casts) {
   volatile int flag;
   void (*callback)(void*) noexcept = [](void*) noexcept {};
   void (*takes_reference)(Incomplete&) = nullptr;
-  CHECK((void*)rows == (const void*)&rows[0][0] && (void*)&flag && (void*)callback && !(void*)takes_reference);
+  CHECK((void*)rows == (const void*)&rows[0][0] && (void*)&flag && (void*)callback &&
+        !(void*)takes_reference);
   CHECK(!(void*)NULL && !(void*)nullptr && (void*)(size_t)8 == reinterpret_cast<void*>(4 + 4));
   CHECK((char*)(void*)(rows + 1) - (char*)rows == 8 && sizeof(void*) == 8);
 }
 
-__global__ void look_up(cudaTextureObject_t texture, float* out) { *out = tex2D<float>(texture, 0, 0); }  // look_up
+__global__ void look_up(cudaTextureObject_t t, float* out) { *out = tex2D<float>(t, 0, 0); }  // look_up
 __global__ void store(cudaSurfaceObject_t surface, int x) { surf2Dwrite(1.0f, surface, x, 0); }  // store
 
 cudaResourceDesc new_array() {
@@ -135,3 +137,26 @@ SCENARIO(launch_bounds) {
   bounded<<<1, block>>>(number, {});
   CHECK(attributes.maxThreadsPerBlock == 192 && fetch(number) == 192);
 }
+
+SCENARIO(cache_hints) {
+  int most, *number = zeros<int>(1);
+  cudaDeviceGetAttribute(&most, cudaDevAttrMaxPersistingL2CacheSize, 0);
+  CHECK(most > 0 && cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, most) == cudaSuccess);
+  cudaStreamAttrValue value;
+  value.accessPolicyWindow = {number, 4, 1, cudaAccessPropertyPersisting, cudaAccessPropertyStreaming};
+  CHECK(cudaStreamSetAttribute(0, cudaStreamAttributeAccessPolicyWindow, &value) == cudaSuccess);
+}
+
+// The operands are constants, which the compiler must not combine in the usual mode.
+__global__ void round_each_way() {
+  assert(__fadd_ru(1, 1e-20f) == 1 + 0x1p-23f && __fadd_rd(1, 1e-20f) == 1 &&
+         __fsub_rz(1, 1e-20f) == 1 - 0x1p-24f);
+  assert(__ddiv_rd(-1, 3) == -0x1.5555555555556p-2 && __ddiv_rz(-1, 3) == -0x1.5555555555555p-2);
+  assert(__fsqrt_rd(2) == 0x1.6a09e6p0f && __fsqrt_ru(2) == 0x1.6a09e8p0f &&
+         __fmul_rz(3e38f, 2) == 0x1.fffffep127f);
+  assert(__fmaf_ru(1e-20f, 1e-20f, 1) > 1 && __int2float_ru(16777217) == 16777218 &&
+         __double2float_rd(0.1) < 0.1f);
+  volatile float tiny = 1e-20f;
+  assert(1 + tiny == 1 && 1 - tiny == 1);
+}
+SCENARIO(rounding) { round_each_way<<<1, 2>>>(); }

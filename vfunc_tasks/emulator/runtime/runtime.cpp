@@ -48,10 +48,10 @@
 #define VFEMU_BUILTIN
 #include "vfemu/enums.h"
 #include "vfemu/execution.h"
-#include "vfemu/graphs.h"
+#include "vfemu/optional/graphs.h"
 #include "vfemu/instruments.h"
 #include "vfemu/pools.h"
-#include "vfemu/textures.h"
+#include "vfemu/optional/textures.h"
 
 // Every user waits for this file to compile once, so the parts that no thread runs often are not optimized.
 #ifdef __clang__

@@ -52,35 +52,49 @@
 
 // Attribute, its number, and the property that answers it.
 #define VFEMU_OTHER_ATTRIBUTES(X) \
-  X(MaxPitch, 11, memPitch) X(TextureAlignment, 14, textureAlignment) X(GpuOverlap, 15, deviceOverlap) \
+  X(MaxPersistingL2CacheSize, 108, persistingL2CacheMaxSize) \
+  X(MaxAccessPolicyWindowSize, 109, accessPolicyMaxWindowSize) X(MaxPitch, 11, memPitch) \
+  X(TextureAlignment, 14, textureAlignment) X(GpuOverlap, 15, deviceOverlap) \
   X(SurfaceAlignment, 30, surfaceAlignment) X(TexturePitchAlignment, 51, texturePitchAlignment) \
   X(StreamPrioritiesSupported, 78, streamPrioritiesSupported) \
   X(CanUseHostPointerForRegisteredMem, 91, canUseHostPointerForRegisteredMem) \
   X(HostRegisterSupported, 99, hostRegisterSupported) \
   X(ReservedSharedMemoryPerBlock, 111, reservedSharedMemPerBlock) \
-  X(MemoryPoolsSupported, 115, memoryPoolsSupported)
+  X(MemoryPoolsSupported, 115, memoryPoolsSupported) X(MaxTexture1DWidth, 21, maxTexture1D) \
+  X(MaxTexture2DWidth, 22, maxTexture2D[0]) X(MaxTexture2DHeight, 23, maxTexture2D[1]) \
+  X(MaxTexture3DWidth, 24, maxTexture3D[0]) X(MaxTexture3DHeight, 25, maxTexture3D[1]) \
+  X(MaxTexture3DDepth, 26, maxTexture3D[2]) X(MaxTexture2DLayeredWidth, 27, maxTexture2DLayered[0]) \
+  X(MaxTexture2DLayeredHeight, 28, maxTexture2DLayered[1]) \
+  X(MaxTexture2DLayeredLayers, 29, maxTexture2DLayered[2]) \
+  X(MaxTexture1DLayeredWidth, 42, maxTexture1DLayered[0]) \
+  X(MaxTexture1DLayeredLayers, 43, maxTexture1DLayered[1]) \
+  X(MaxTexture2DGatherWidth, 45, maxTexture2DGather[0]) \
+  X(MaxTexture2DGatherHeight, 46, maxTexture2DGather[1]) X(MaxTexture3DWidthAlt, 47, maxTexture3DAlt[0]) \
+  X(MaxTexture3DHeightAlt, 48, maxTexture3DAlt[1]) X(MaxTexture3DDepthAlt, 49, maxTexture3DAlt[2]) \
+  X(MaxTextureCubemapWidth, 52, maxTextureCubemap) \
+  X(MaxTextureCubemapLayeredWidth, 53, maxTextureCubemapLayered[0]) \
+  X(MaxTextureCubemapLayeredLayers, 54, maxTextureCubemapLayered[1]) X(MaxSurface1DWidth, 55, maxSurface1D) \
+  X(MaxSurface2DWidth, 56, maxSurface2D[0]) X(MaxSurface2DHeight, 57, maxSurface2D[1]) \
+  X(MaxSurface3DWidth, 58, maxSurface3D[0]) X(MaxSurface3DHeight, 59, maxSurface3D[1]) \
+  X(MaxSurface3DDepth, 60, maxSurface3D[2]) X(MaxSurface1DLayeredWidth, 61, maxSurface1DLayered[0]) \
+  X(MaxSurface1DLayeredLayers, 62, maxSurface1DLayered[1]) \
+  X(MaxSurface2DLayeredWidth, 63, maxSurface2DLayered[0]) \
+  X(MaxSurface2DLayeredHeight, 64, maxSurface2DLayered[1]) \
+  X(MaxSurface2DLayeredLayers, 65, maxSurface2DLayered[2]) \
+  X(MaxTexture1DLinearWidth, 69, maxTexture1DLinear) X(MaxTexture2DLinearWidth, 70, maxTexture2DLinear[0]) \
+  X(MaxTexture2DLinearHeight, 71, maxTexture2DLinear[1]) \
+  X(MaxTexture2DLinearPitch, 72, maxTexture2DLinear[2])
 
 // These describe what the emulated device does not have, so they are 0.
 #define VFEMU_ZERO_ATTRIBUTES(X) \
-  X(KernelExecTimeout, 17) X(MaxTexture1DWidth, 21) X(MaxTexture2DWidth, 22) X(MaxTexture2DHeight, 23) \
-  X(MaxTexture3DWidth, 24) X(MaxTexture3DHeight, 25) X(MaxTexture3DDepth, 26) \
-  X(MaxTexture2DLayeredWidth, 27) X(MaxTexture2DLayeredHeight, 28) X(MaxTexture2DLayeredLayers, 29) \
-  X(PciBusId, 33) X(PciDeviceId, 34) X(TccDriver, 35) X(MaxTexture1DLayeredWidth, 42) \
-  X(MaxTexture1DLayeredLayers, 43) X(MaxTexture2DGatherWidth, 45) X(MaxTexture2DGatherHeight, 46) \
-  X(MaxTexture3DWidthAlt, 47) X(MaxTexture3DHeightAlt, 48) X(MaxTexture3DDepthAlt, 49) X(PciDomainId, 50) \
-  X(MaxTextureCubemapWidth, 52) X(MaxTextureCubemapLayeredWidth, 53) X(MaxTextureCubemapLayeredLayers, 54) \
-  X(MaxSurface1DWidth, 55) X(MaxSurface2DWidth, 56) X(MaxSurface2DHeight, 57) X(MaxSurface3DWidth, 58) \
-  X(MaxSurface3DHeight, 59) X(MaxSurface3DDepth, 60) X(MaxSurface1DLayeredWidth, 61) \
-  X(MaxSurface1DLayeredLayers, 62) X(MaxSurface2DLayeredWidth, 63) X(MaxSurface2DLayeredHeight, 64) \
-  X(MaxSurface2DLayeredLayers, 65) X(MaxSurfaceCubemapWidth, 66) X(MaxSurfaceCubemapLayeredWidth, 67) \
-  X(MaxSurfaceCubemapLayeredLayers, 68) X(MaxTexture1DLinearWidth, 69) X(MaxTexture2DLinearWidth, 70) \
-  X(MaxTexture2DLinearHeight, 71) X(MaxTexture2DLinearPitch, 72) X(MaxTexture2DMipmappedWidth, 73) \
-  X(MaxTexture2DMipmappedHeight, 74) X(MaxTexture1DMipmappedWidth, 77) X(GlobalL1CacheSupported, 79) \
-  X(LocalL1CacheSupported, 80) X(IsMultiGpuBoard, 84) X(MultiGpuBoardGroupID, 85) \
-  X(HostNativeAtomicSupported, 86) X(PageableMemoryAccess, 88) X(ComputePreemptionSupported, 90) \
-  X(CanFlushRemoteWrites, 98) X(PageableMemoryAccessUsesHostPageTables, 100) \
-  X(DirectManagedMemAccessFromHost, 101) X(MaxPersistingL2CacheSize, 108) \
-  X(MaxAccessPolicyWindowSize, 109) X(SparseCudaArraySupported, 112) X(HostRegisterReadOnlySupported, 113) \
+  X(KernelExecTimeout, 17) X(PciBusId, 33) X(PciDeviceId, 34) X(TccDriver, 35) X(PciDomainId, 50) \
+  X(MaxSurfaceCubemapWidth, 66) X(MaxSurfaceCubemapLayeredWidth, 67) X(MaxSurfaceCubemapLayeredLayers, 68) \
+  X(MaxTexture2DMipmappedWidth, 73) X(MaxTexture2DMipmappedHeight, 74) X(MaxTexture1DMipmappedWidth, 77) \
+  X(GlobalL1CacheSupported, 79) X(LocalL1CacheSupported, 80) X(IsMultiGpuBoard, 84) \
+  X(MultiGpuBoardGroupID, 85) X(HostNativeAtomicSupported, 86) X(PageableMemoryAccess, 88) \
+  X(ComputePreemptionSupported, 90) X(CanFlushRemoteWrites, 98) \
+  X(PageableMemoryAccessUsesHostPageTables, 100) X(DirectManagedMemAccessFromHost, 101) \
+  X(SparseCudaArraySupported, 112) X(HostRegisterReadOnlySupported, 113) \
   X(TimelineSemaphoreInteropSupported, 114) X(GPUDirectRDMASupported, 116) \
   X(GPUDirectRDMAFlushWritesOptions, 117) X(GPUDirectRDMAWritesOrdering, 118) \
   X(MemoryPoolSupportedHandleTypes, 119) X(ClusterLaunch, 120) X(DeferredMappingCudaArraySupported, 121) \

@@ -13,9 +13,30 @@ template <class T> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attribu
   return kernel ? cudaSuccess : cudaErrorInvalidDeviceFunction;
 }
 
+// Which memory the L2 cache should keep. Like a priority, that changes only a GPU's speed.
+struct cudaAccessPolicyWindow {
+  void* base_ptr;
+  size_t num_bytes;
+  float hitRatio;
+  cudaAccessProperty hitProp, missProp;
+};
+inline cudaError_t cudaCtxResetPersistingL2Cache() {
+  return cudaDeviceSetCacheConfig(cudaFuncCachePreferNone);
+}
+
 union cudaLaunchAttributeValue {
+  cudaAccessPolicyWindow accessPolicyWindow;
   int cooperative, priority, programmaticStreamSerializationAllowed;
 };
+
+typedef cudaLaunchAttributeID cudaStreamAttrID;
+typedef cudaLaunchAttributeValue cudaStreamAttrValue;
+constexpr cudaStreamAttrID cudaStreamAttributeAccessPolicyWindow = cudaLaunchAttributeAccessPolicyWindow;
+inline cudaError_t cudaStreamSetAttribute(cudaStream_t stream, cudaStreamAttrID,
+                                          const cudaStreamAttrValue* value) {
+  return value ? vfemu::check_stream(stream) : cudaErrorInvalidValue;
+}
+
 struct cudaLaunchAttribute {
   cudaLaunchAttributeID id;
   cudaLaunchAttributeValue val;

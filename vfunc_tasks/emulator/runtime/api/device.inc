@@ -56,7 +56,8 @@ cudaDeviceProp properties() {
   memcpy(p.maxGridSize, &MAX_GRID, sizeof p.maxGridSize);
   p.clockRate = p.memoryClockRate = 1000000;  // in kHz: clock64 counts nanoseconds
   p.memoryBusWidth = 64;
-  p.l2CacheSize = 1 << 20;
+  p.l2CacheSize = p.persistingL2CacheMaxSize = 1 << 20;
+  p.accessPolicyMaxWindowSize = 128 << 20;
   p.cooperativeLaunch = p.canMapHostMemory = p.unifiedAddressing = 1;
   p.managedMemory = p.concurrentManagedAccess = p.memoryPoolsSupported = 1;
   p.asyncEngineCount = p.deviceOverlap = p.concurrentKernels = 1;

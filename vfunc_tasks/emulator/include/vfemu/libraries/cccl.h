@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #include <vfemu/launch_config.h>
-#include <vfemu/textures.h>
+#include <vfemu/optional/textures.h>
 
 struct vfemu_libraries_start;
 

@@ -1,7 +1,7 @@
 // Texture and surface objects. Mipmaps, resource views and sparse arrays need a GPU.
 #pragma once
 #include "arrays.h"
-#include "execution.h"
+#include "../execution.h"
 
 typedef unsigned long long cudaTextureObject_t;
 typedef unsigned long long cudaSurfaceObject_t;

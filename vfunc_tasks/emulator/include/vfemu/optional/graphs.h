@@ -2,8 +2,8 @@
 // user objects, the attributes of nodes, and edges that carry data.
 #pragma once
 #include "arrays.h"
-#include "execution.h"
-#include "pools.h"
+#include "../execution.h"
+#include "../pools.h"
 
 typedef struct CUgraph_st* cudaGraph_t;
 typedef struct CUgraphNode_st* cudaGraphNode_t;

@@ -1,7 +1,7 @@
 // Memory of up to three dimensions: pitched allocations, CUDA arrays, and the copies between them.
 #pragma once
-#include "api.h"
-#include "enums.h"
+#include "../api.h"
+#include "../enums.h"
 
 typedef struct cudaArray* cudaArray_t;
 typedef const struct cudaArray* cudaArray_const_t;
