@@ -163,3 +163,30 @@ def test_a_library_that_is_not_named_is_not_read(libraries):
     text = '#include <thrust/sort.h>\nint main() { printf("thrust::sort"); }  // cub::f'
     assert libraries.outcome("cccl", text, "-MF", "a.d") == "thrust::sort"
     assert "thrust/detail" not in (libraries.folder / "a.d").read_text()
+
+
+# Block 1 overwrites what block 0 has read, as thrust::unique does, whose own test would compile for long.
+IN_PLACE = """// Copyright NVIDIA
+namespace cub {
+__attribute__((always_inline)) __device__ inline void shift(int* p, volatile int* done) {
+  if (blockIdx.x == 0) *done = *p + 1;
+  else if (*done) *p = 7;
+}
+__global__ void kernel(int* p) { shift(p, p + 1); }
+}"""
+
+
+@pytest.mark.parametrize(
+    ("kernel", "error"), [("cub::kernel", "cudaSuccess"), ("own", "cudaErrorLaunchFailure")]
+)
+def test_only_a_librarys_kernel_may_compact_in_place_without_a_fence(libraries, tmp_path, kernel, error):
+    (tmp_path / "cub").mkdir()
+    (tmp_path / "cub/made_up.cuh").write_text(IN_PLACE)
+    text = """#include <cub/made_up.cuh>
+    __global__ void own(int* p) { cub::shift(p, p + 1); }
+    int main() {
+      int* p;
+      cudaMalloc(&p, 8), cudaMemset(p, 0, 8), KERNEL<<<2, 1>>>(p);
+      printf("%s", cudaGetErrorName(cudaDeviceSynchronize()));
+    }"""
+    assert libraries.outcome("cccl", text, "--sanitize", f"-I{tmp_path}", f"-DKERNEL={kernel}") == error

@@ -162,8 +162,10 @@ __host__ __device__ int target() {
 __global__ void store_target(int* out) { *out = target(); }
 SCENARIO(targets) {
   int* out = zeros<int>(1);
-  store_target<<<1, 1>>>(out);
-  CHECK(target() == -1 && fetch(out) == 90);
+  cudaLaunchConfig_t config = {1, 1};
+  cudaFuncAttributes attributes;
+  CHECK(!cudaLaunchKernelEx(&config, store_target, out) && !cudaFuncGetAttributes(&attributes, store_target));
+  CHECK(target() == -1 && fetch(out) == 90 && attributes.ptxVersion == 90);
 }
 
 __global__ void reduce_twice(int* out, int count) {
