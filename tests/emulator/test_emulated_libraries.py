@@ -190,3 +190,13 @@ def test_only_a_librarys_kernel_may_compact_in_place_without_a_fence(libraries, 
       printf("%s", cudaGetErrorName(cudaDeviceSynchronize()));
     }"""
     assert libraries.outcome("cccl", text, "--sanitize", f"-I{tmp_path}", f"-DKERNEL={kernel}") == error
+
+
+def test_installing_a_library_compiles_its_users_again(lab):
+    lab.write("vfunc.toml", '[targets.t]\nkernels = ["k.cu"]\ninclude = ["deps"]\n')
+    lab.write("deps/other.h", "")
+    text = "#if __CUDACC_VER_BUILD__\nint main() {}\n#else\n#include <cub/made_up.cuh>\nint main() { return cub::zero; }"
+    lab.write("k.cu", text + "\n#endif\n")  # nvcc, whose build number is not 0, needs no header
+    assert "cub::zero from CUB" in lab.vfunc("test", "--on", "cpu").result["message"]
+    lab.write("deps/cub/made_up.cuh", "// Copyright NVIDIA\nnamespace cub { const int zero = 0; }\n")
+    assert lab.vfunc("test", "--on", "cpu").result["status"] == "passed"

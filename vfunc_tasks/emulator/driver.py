@@ -84,8 +84,8 @@ class CompilerError(Exception):
 
 def main(argv: list[str]) -> int:
     options = _parse(argv)
-    blas = "" if options.purpose == "count" else options.blas  # its counts would not be those of cuBLAS
-    real = RealHeaders((*options.folders, *options.toolkit), blas, options.arch[0], options.host_only)
+    blas = [] if options.purpose == "count" else options.blas  # its counts would not be those of cuBLAS
+    real = RealHeaders([*options.folders, *options.toolkit], blas, options.arch[0], options.host_only)
     folder = f"{os.path.abspath(options.object)}.{os.getpid()}.include/"
     stand_ins = StandIns(folder, HEADERS, real, tuple(options.torch))
     try:
@@ -102,7 +102,19 @@ def main(argv: list[str]) -> int:
         return 2
     finally:
         shutil.rmtree(stand_ins.folder, ignore_errors=True)
+        if options.depfile and real.looked_for:
+            _add_to_depfile(options.depfile, real.looked_for)
     return 0
+
+
+def _add_to_depfile(depfile: str, paths: set[str]) -> None:
+    """So that installing a library, which the preprocessor did not miss, compiles the source again."""
+    if os.path.isfile(depfile):
+        words = (path.replace(" ", "\\ ").replace("#", "\\#") for path in sorted(paths))
+        with open(depfile, "r+", encoding="utf-8", errors="surrogateescape") as file:
+            rule = file.read().rstrip()
+            file.seek(0)
+            file.write(" \\\n ".join([rule, *words]) + "\n")
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -115,7 +127,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--valid-cuda", action="store_true", help="nvcc accepts it, so no error is a mistake")
     parser.add_argument("--torch", action="append", default=[], help="for an extension: a folder of headers")
     parser.add_argument("-isystem", dest="toolkit", action="append", default=[], help="has NVIDIA's headers")
-    parser.add_argument("--blas", default="", help="the library that computes for cuBLAS")
+    parser.add_argument("--blas", action="append", default=[], help="may have a BLAS, to compute for cuBLAS")
     parser.add_argument("-arch", type=_arch, default="sm_90", help="what __CUDA_ARCH__ and the device say")
     parser.add_argument("-std", default="c++20")
     parser.add_argument("-D", dest="defines", action="append", default=[])

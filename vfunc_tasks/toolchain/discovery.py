@@ -302,15 +302,13 @@ class Toolchain:
         tops = self.require_nvcc()["includes"] or ["/usr/include"]
         return [path for top in tops for path in (top, f"{top}/cccl") if self._files.exists(path)]
 
-    @cached_property
-    def _blas(self) -> str | None:
-        """The BLAS that computes for emulated cuBLAS: that of numpy's wheel, conda's, or the system's."""
-        wheels = [f"{folder}/numpy.libs" for folder in sys.path if os.path.isabs(folder)]
-        pattern = re.compile(r"lib(scipy_)?openblas.*\.so(\.\d+)?|libblas\.so\.3")
-        for folder in [*wheels, f"{sys.prefix}/lib", *self.host["library_folders"]]:
-            if name := max(filter(pattern.fullmatch, self._files.listing(folder)), default=None):
-                return f"{folder}/{name}"
-        return None
+    def _blas_folders(self) -> list[str]:
+        """Where the emulator looks for a BLAS: in numpy's wheel, or else among conda's and the system's."""
+        wheels = (f"{folder}/numpy.libs" for folder in sys.path if os.path.isabs(folder))
+        return list(filter(self._files.exists, wheels))[:1] or [
+            f"{sys.prefix}/lib",
+            *self.host["library_folders"],
+        ]
 
     def expand(self, placeholder: str, library_folders: tuple[str, ...] = ()) -> str | list[str]:
         """The value of a step's placeholder on this machine."""
@@ -323,7 +321,7 @@ class Toolchain:
             folders = self._header_folders() if self.cuda else []
             return [word for folder in folders for word in ("-isystem", folder)]
         if kind == "blas":
-            return [f"--blas={self._blas}"] if self._blas else []
+            return [f"--blas={folder}" for folder in self._blas_folders()]
         if kind == "lib":
             folder, file = os.path.split(self.library(name, library_folders) or "")
             if not file or folder in self.host["library_folders"] or folder.endswith("/stubs"):

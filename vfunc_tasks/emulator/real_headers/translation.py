@@ -33,7 +33,6 @@ def translate_libraries(text: str, not_users: tuple[str, ...], purpose: Purpose)
         pieces += [heading, body]
     tokens = tokenize("".join(pieces), not_users, only=hard)
     _check_arguments(tokens)
-    _spare_host_branches(tokens)
     translate(tokens, functions(tokens), purpose)
     return render(tokens).replace(_FIRST_DECLARATION, declaration_of_calls(tokens), 1)
 
@@ -58,14 +57,6 @@ def _settle_archs(body: str, in_device_only: bool) -> tuple[str, bool]:
         if index < len(pieces) - 1:
             pieces[index] += "true ||" if in_device_only else _HAS_ARCH
     return "".join(pieces), in_device_only
-
-
-def _spare_host_branches(tokens: list[Token]) -> None:
-    """Hide from the translator the `asm` in NV_IF_TARGET's branch for the host, which is the CPU's own."""
-    for index, token in enumerate(tokens):
-        if token.word == "vfemu_host":  # in `{ enum { vfemu_side = vfemu_host };`
-            for each in tokens[index : tokens[index - 5].partner]:
-                each.word = each.word.replace("asm", "ASM")
 
 
 def _check_arguments(tokens: list[Token]) -> None:

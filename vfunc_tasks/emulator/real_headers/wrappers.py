@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from ..libraries import LIBRARIES, Library
 from ..tokens import quote, with_macros
@@ -22,14 +21,16 @@ _LATER_FEATURES = [
 ]
 LACKS = "vfemu_lacks_"
 _LACKING = {name: LACKS + name for name in ("dlopen", "__isGridConstant", "__barrier_sync_count")}
+_BLAS = ("libscipy_openblas*.so", "libopenblas*.so*", "libblas.so.3")
 _NOT_CODE = re.compile(r'//.*|/\*(?s:.*?)\*/|^[ \t]*#[ \t]*include.*|"(?:[^"\\\n]|\\.)*"', re.MULTILINE)
 
 
-class RealHeaders(NamedTuple):
-    folders: tuple[str, ...]  # where nvcc looks for headers
-    blas: str  # the library that computes for cuBLAS; empty if there is none
-    arch: int
-    host_only: bool
+class RealHeaders:
+    def __init__(self, folders: list[str], blas_folders: list[str], arch: int, host_only: bool) -> None:
+        """`folders` are where nvcc looks for headers."""
+        self._folders, self._blas_folders = folders, blas_folders
+        self._arch, self._host_only = arch, host_only
+        self.looked_for: set[str] = set()  # files that decide the result, whether or not they exist
 
     def used(self, included: dict[str, Library], sources: Iterable[str]) -> list[Library]:
         """The libraries to run. Their headers take seconds to compile, so one that is not named is not."""
@@ -37,11 +38,22 @@ class RealHeaders(NamedTuple):
         code = "\n".join(_NOT_CODE.sub(" ", source) for source in sources) if runnable else ""
         kinds = {each.support for each in runnable if re.search(rf"\b({each.names})\b", code)}
         kinds |= {"cccl"} if kinds & {"curand", "fp8"} else set()  # their headers include <nv/target>
-        kinds -= set() if self.blas else {"cublas"}
+        if "cublas" in kinds and not self._binary(self._blas_folders, _BLAS):
+            kinds.remove("cublas")
         return [library for library in LIBRARIES if library.support in kinds]
 
     def folder_of(self, header: str) -> str | None:
-        return next((folder for folder in self.folders if os.path.isfile(f"{folder}/{header}")), None)
+        for folder in self._folders:
+            self.looked_for.add(f"{folder}/{header}")
+            if os.path.isfile(f"{folder}/{header}"):
+                return folder
+        return None
+
+    def _binary(self, folders: Iterable[str], names: Iterable[str]) -> str:
+        patterns = (f"{glob.escape(folder)}/{name}" for folder in folders for name in names)
+        found = next((os.path.abspath(path) for each in patterns for path in sorted(glob.glob(each))), "")
+        self.looked_for |= {found} if found else set()
+        return found
 
     def driver_header(self) -> str:
         """A cuda.h that declares the whole driver API, if libcu++ is so recent as to need it."""
@@ -52,7 +64,7 @@ class RealHeaders(NamedTuple):
         text = f"#include_next <{header}>\n"
         if library.support == "cccl":
             text = "#include <vfemu/libraries/lacking.h>\n" + with_macros(_LACKING, text)
-        if library.support != "cublas" and not self.host_only:
+        if library.support != "cublas" and not self._host_only:
             text = "#include <vfemu/libraries/cccl.h>\n" + with_macros(self._macros(), text)
         if library.support != "cccl":
             # These come first, or the real header would find NVIDIA's of the same names beside it.
@@ -65,17 +77,16 @@ class RealHeaders(NamedTuple):
     def _definitions(self, header: str, support: str) -> str:
         """Includes the functions that the library's binary has on a GPU, if the header has declared them."""
         if support == "cublas":
-            guard, binary = "CUBLAS_API_H_", self.blas
+            guard, binary = "CUBLAS_API_H_", self._binary(self._blas_folders, _BLAS)
         else:
-            beside = (f"{self.folder_of(header)}/../{each}" for each in ("lib64", "lib", "lib/*-linux-gnu"))
-            found = (path for folder in beside for path in sorted(glob.glob(f"{folder}/libcurand.so.*")))
-            guard, binary = "CURAND_H_", next(found, "")
+            names = [f"{each}/libcurand.so.10" for each in ("lib64", "lib", "lib/*-linux-gnu")]
+            guard, binary = "CURAND_H_", self._binary([f"{self.folder_of(header)}/.."], names)
         include = f"#include <vfemu/libraries/{support}.h>\n"
-        text = with_macros({f"VFEMU_{support.upper()}_BINARY": quote(os.path.abspath(binary))}, include)
+        text = with_macros({f"VFEMU_{support.upper()}_BINARY": quote(binary)}, include)
         return f"#ifdef {guard}\n{text}#endif\n" if binary else ""
 
     def _macros(self) -> dict[str, str | None]:
-        arch = str(min(self.arch, NEWEST_ARCH))
+        arch = str(min(self._arch, NEWEST_ARCH))
         return {
             "__CUDA_ARCH__": arch,
             "__CUDA_ARCH_LIST__": arch,
