@@ -27,7 +27,7 @@ def layout(output):
     """What a table of times has on any GPU: its title, its columns and its kernels."""
     title, columns, *rows = re.search(r".*median ± MAD.*(\n.+)+", output)[0].splitlines()
     columns = [word for word in columns.split() if word not in ("beware", "peak", "(µs)", "(ms)")]
-    return re.sub(r" on .*:", ":", title), columns, sorted(row.split()[0] for row in rows)
+    return re.sub(r" on .*:", ":", title), columns, sorted(re.match(r"\w+", row)[0] for row in rows)
 
 
 def layout_and_verdicts(output):
