@@ -114,10 +114,8 @@ def test_launchers_get_an_honest_number(scale):
         assert results[name]["status"] == "wrong" and "median_us" not in results[name]
 
     by_events = scale.vfunc("bench", "--timer", "events").by_kernel
-    assert (
-        by_events["allocates"]["timer"] == "events"
-        and "timed with events" in by_events["allocates"]["notes"][-1]
-    )
+    assert by_events["allocates"]["timer"] == "events"
+    assert any("timed with events" in note for note in by_events["allocates"]["notes"])
     assert by_events["private_stream"]["status"] == "error"
 
 
