@@ -9,7 +9,9 @@ def run(emulator, scenario, order=""):
     return emulator.run("deferred", scenario, order=order)
 
 
-@pytest.mark.parametrize("scenario", ["other_casts", "clocks", "launch_bounds", "cache_hints", "rounding"])
+@pytest.mark.parametrize(
+    "scenario", ["other_casts", "clocks", "launch_bounds", "cache_hints", "rounding", "child_copy"]
+)
 def test_right_programs_run(emulator, scenario):
     done = run(emulator, scenario)
     assert (done.stdout, done.stderr) == ("cudaSuccess\n", "")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 RECORDED = Path(__file__).parent / "recorded"
-NAMES = sorted(path.stem for path in RECORDED.glob("*.txt"))
+NAMES = sorted(path.stem for path in RECORDED.glob("*.cu"))
 
 
 def recording(name):

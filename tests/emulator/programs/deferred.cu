@@ -160,3 +160,14 @@ __global__ void round_each_way() {
   assert(1 + tiny == 1 && 1 - tiny == 1);
 }
 SCENARIO(rounding) { round_each_way<<<1, 2>>>(); }
+
+__global__ void copy_between_children(int* numbers) {
+  append<<<1, 1>>>(numbers, 1);
+  cudaMemcpyAsync(numbers + 1, numbers, 4, cudaMemcpyDeviceToDevice, 0);
+  append<<<1, 1>>>(numbers + 1, 2);
+}
+SCENARIO(child_copy) {
+  int* numbers = zeros<int>(2);
+  copy_between_children<<<1, 1>>>(numbers);
+  CHECK(fetch(numbers + 1) == 12);
+}

@@ -1,4 +1,4 @@
-// Launches, copies and allocations from the device.
+// Launches and allocations from the device.
 #include "show.cuh"
 
 __global__ void append(long long* number, int digit) { *number = *number * 10 + digit; }
@@ -63,14 +63,6 @@ __global__ void with_own_memory(int* out) {
   cudaDeviceGetAttribute(&out[3], cudaDevAttrWarpSize, 0);
 }
 
-__global__ void twice(int* number) { *number *= 2; }
-__global__ void with_copies(int* out) {
-  out[2] = cudaMemsetAsync(out, 1, 4, 0);
-  twice<<<1, 1>>>(out);
-  out[3] = cudaMemcpyAsync(out + 1, out, 4, cudaMemcpyDeviceToDevice, 0);
-  twice<<<1, 1>>>(out + 1);
-}
-
 int main() {
   long long* number = zeros<long long>(1);
   in_order<<<1, 1>>>(number);
@@ -88,8 +80,6 @@ int main() {
   refused<<<1, 4>>>(out, number);
   for (int i = 0; i < 4; ++i) VALUE(fetch(out + i));
   with_own_memory<<<1, 1>>>(out);
-  for (int i = 0; i < 4; ++i) VALUE(fetch(out + i));
-  with_copies<<<1, 1>>>(out);
   for (int i = 0; i < 4; ++i) VALUE(fetch(out + i));
   SHOW(cudaGetLastError());
 }

@@ -97,6 +97,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, size_t bytes, cudaMemPool_t 
   return with_pool(handle, [&](auto& pool) {
     cudaError_t error = on_stream(stream);
     if (!error && capture::is_active(stream)) return capture::allocate(stream, pointer, bytes);
+    if (!error) error = capture::check_unsafe_call();
     if (!error) error = allocate(pointer, bytes, pool.on_host ? Space::pinned : Space::device);
     if (error || !bytes) return error;
     the<Heap>().find(*pointer)->pool = handle;

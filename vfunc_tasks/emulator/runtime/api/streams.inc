@@ -26,6 +26,12 @@ template <class T> cudaError_t destroy(std::vector<T*>& all, T* handle) {
 
 bool is_event(cudaEvent_t event) { return contains(the<Device>().events, event); }
 
+// For what cannot be captured: a wait, a callback, or the launch of a graph.
+cudaError_t outside_capture(cudaStream_t stream) {
+  return api(
+      [&] { return is_stream(stream) ? capture::check_wait(stream) : cudaErrorInvalidResourceHandle; });
+}
+
 Work host_work(cudaHostNodeParams call) {
   Work work = work_of(cudaGraphNodeTypeHost, [call](Step step) {
     if (!call.fn) return require(false);
@@ -65,8 +71,8 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return destroy(the<Device>().streams, stream); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return api(
-      [&] { return is_stream(stream) ? capture::check_wait(stream) : cudaErrorInvalidResourceHandle; });
+  cudaError_t error = outside_capture(stream);
+  return error ? error : api(capture::check_unsafe_call);
 }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
@@ -81,7 +87,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data, unsigned) {
-  cudaError_t error = cudaStreamSynchronize(stream);  // which cannot be captured either
+  cudaError_t error = outside_capture(stream);
   if (!error) callback(stream, cudaSuccess, data);
   return error;
 }

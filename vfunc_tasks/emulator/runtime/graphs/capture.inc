@@ -69,7 +69,7 @@ cudaError_t check_wait(cudaStream_t stream) {
 
 cudaError_t check_wait(cudaEvent_t event) {
   Position* record = record_of(event);
-  if (!record) return cudaSuccess;
+  if (!record) return check_unsafe_call();
   return record->capture->has_ended ? cudaErrorInvalidValue
                                     : invalidate(*record->capture, cudaErrorCapturedEvent);
 }
@@ -88,7 +88,8 @@ cudaError_t check_unsafe_call() {
 
 cudaError_t add(cudaStream_t stream, Work work) {
   Position& end = *end_of(stream);
-  if (cudaError_t error = ::check_work(work)) return error;
+  if (cudaError_t error = ::check_work(work))
+    return work.node.type == cudaGraphNodeTypeKernel ? invalidate(*end.capture, error) : error;
   Position* record =
       work.node.type == cudaGraphNodeTypeWaitEvent ? record_of(work.node.eventWait.event) : nullptr;
   if (record && record->capture->has_ended) return invalidate(*end.capture, cudaErrorInvalidValue);
@@ -132,7 +133,8 @@ cudaError_t wait(cudaStream_t stream, cudaEvent_t event) {
     return end && event->recorded_at ? invalidate(*end->capture, cudaErrorStreamCaptureIsolation)
                                      : cudaSuccess;
   Capture& capture = *record->capture;
-  if (capture.has_ended) return cudaErrorInvalidValue;
+  if (capture.has_ended)
+    return end ? invalidate(*end->capture, cudaErrorInvalidValue) : cudaErrorInvalidValue;
   if (!resolve(stream)) return invalidate(capture, cudaErrorStreamCaptureImplicit);
   if (!end) the<Captures>().streams[resolve(stream)] = *record;
   else if (end->capture == &capture) join(end->after, record->after);

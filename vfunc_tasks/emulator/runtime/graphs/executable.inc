@@ -239,8 +239,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   if (worker) return needs_gpu("a graph that is launched from the device");
   Asynchronous asynchronous;
   cudaError_t error = with_executable(executable, [&] {
-    // A graph's launch cannot be captured, just as a wait cannot.
-    cudaError_t error = cudaStreamQuery(stream);
+    cudaError_t error = outside_capture(stream);
     return error ? error : launch_graph(executable);
   });
   if (error && !sticky_error) report_error("a graph", error, "cudaGraphLaunch refused it");

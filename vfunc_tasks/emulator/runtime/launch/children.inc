@@ -22,10 +22,10 @@ cudaError_t add(cudaStream_t stream, Work work) {
   const cudaMemcpy3DParms& copy = node.memcpy.copyParams;
   if (node.type == cudaGraphNodeTypeKernel) {
     if (cudaError_t error = work.action(Step::check)) return error;
-  } else if (node.type == cudaGraphNodeTypeMemset
-                 ? !is_allocated(node.memset.dst)
-                 : !is_allocated(copy.dstPtr.ptr) || !is_allocated(copy.srcPtr.ptr)) {
-    return needs_gpu("a kernel's copy or memset of memory that the host did not allocate");
+  } else if (node.type == cudaGraphNodeTypeMemset) {
+    return needs_gpu("cudaMemsetAsync in a kernel");  // an H200 wrote zeros where it was asked for ones
+  } else if (!is_allocated(copy.dstPtr.ptr) || !is_allocated(copy.srcPtr.ptr)) {
+    return needs_gpu("a kernel's copy of memory that the host did not allocate");
   }
   Family& family = the<Family>();
   size_t limit = the<Device>().limits[cudaLimitDevRuntimePendingLaunchCount];
@@ -72,7 +72,7 @@ void run_all() {
     size_t others = family.pending - 1;
     if (!child.work.action) family.pending = child.pending;
     else if (child.work.action(Step::run) && child.work.node.type != cudaGraphNodeTypeKernel)
-      fail_later("a copy or memset that a kernel started");
+      fail_later("a copy that a kernel started");
     push_started(stack, others);
   }
   family = {};

@@ -11,6 +11,7 @@ struct Texture {
   Lookup kind;  // the instruction that it is made for
   bool is_destroyed = false;
   int channels = 0, element = 0;
+  int precision = 0;  // how many bits of a normalized coordinate the hardware keeps
   Channels border = {};        // as texels have it
   const char* end = nullptr;   // of the allocation, which may come before that of the texture
   size_t releases = SIZE_MAX;  // the heap's count when its memory was last known to be there
@@ -76,16 +77,24 @@ unsigned border_channel(const Texture& t, float color) {
   unsigned word = bit_cast<unsigned>(color);
   bool is_signed = t.format.f == cudaChannelFormatKindSigned;
   if (bits == 32) return word;
-  if (t.format.f == cudaChannelFormatKindFloat) return word & ~0x1fffu;
+  if (t.format.f == cudaChannelFormatKindFloat) {  // a half, rounded towards zero
+    if (fabsf(color) < 0x1p-14f) return bit_cast<unsigned>(truncf(color * 0x1p24f) * 0x1p-24f);
+    return bit_cast<unsigned>(std::isfinite(color) ? std::clamp(color, -65504.0f, 65504.0f) : color) &
+           ~0x1fffu;
+  }
   if (t.settings.readMode == cudaReadModeElementType)  // the low bits of the float, as they are
     return is_signed ? int(word << spare) >> spare : word << spare >> spare;
   double fixed = ldexp(trunc(ldexp(fmin(fmax(color, -is_signed), 1), bits + 4)), -bits - 4);
-  return lround(fixed * ((1 << (bits - is_signed)) - 1));
+  return int(copysign(ceil(fabs(fixed) * ((1 << (bits - is_signed)) - 1) - 0.5), fixed));
 }
 
 cudaError_t add_texture(unsigned long long* handle, Texture t) {
   t.channels = channel_count(t.format);
   t.element = element_bytes(t.format);
+  int longest = std::max(t.size[0], t.size[1]);
+  t.precision = longest > 65536                                                   ? 23
+                : longest > 8192 || (t.kind == Lookup::in_3d && t.size[2] > 2048) ? 22
+                                                                                  : 21;
   const Allocation* memory = the<Heap>().find(t.rows.start);
   t.end = reinterpret_cast<const char*>(memory->start + memory->size);
   for (int i = 0; i < t.channels; ++i) t.border.word[i] = border_channel(t, t.settings.borderColor[i]);

@@ -86,16 +86,16 @@ __attribute__((noinline)) int address(int64_t index, int size, cudaTextureAddres
   return within < size ? within : period - 1 - within;
 }
 
-__attribute__((always_inline)) inline Span locate(float coordinate, int size, cudaTextureAddressMode mode,
-                                                  bool is_normalized, bool is_linear) {
+__attribute__((always_inline)) inline Span locate(const Texture& t, int axis, float coordinate,
+                                                  bool is_linear) {
+  int size = t.size[axis];
+  cudaTextureAddressMode mode = t.settings.addressMode[axis];
+  bool is_normalized = t.settings.normalizedCoords || t.kind >= Lookup::in_cube;
   double at = fabsf(coordinate) < 0x1p24f ? coordinate
               : coordinate > 0            ? 0x1p24
               : coordinate < 0            ? -0x1p24
                                           : 0;
-  if (is_normalized) {  // the hardware keeps only so many bits of it
-    int bits = size <= 8192 ? 21 : 23;
-    at = floor_of(at * power_of_two(bits)) * power_of_two(-bits) * size;
-  }
+  if (is_normalized) at = floor_of(at * power_of_two(t.precision)) * power_of_two(-t.precision) * size;
   auto inside = [=](int64_t i) {
     return uint64_t(i) < uint64_t(size) ? int(i) : address(i, size, mode, is_normalized);
   };
@@ -147,16 +147,13 @@ Channels fetch_element(cudaTextureObject_t handle, int index) {
 Channels sample(cudaTextureObject_t handle, Lookup lookup, float x, float y, float z, int layer) {
   const Texture* t = texture_for(handle, false, lookup);
   if (!t) return {};
-  const cudaTextureDesc& s = t->settings;
-  bool is_linear = s.filterMode == cudaFilterModeLinear, is_cube = lookup >= Lookup::in_cube;
-  auto along = [&](int axis, float coordinate) __attribute__((always_inline)) {
-    return locate(coordinate, t->size[axis], s.addressMode[axis], is_cube || s.normalizedCoords, is_linear);
-  };
+  bool is_linear = t->settings.filterMode == cudaFilterModeLinear, is_cube = lookup >= Lookup::in_cube;
   int slice = layer ? std::min<unsigned>(layer, t->size[2] / (is_cube ? 6 : 1) - 1) : 0;
   if (is_cube) slice = 6 * slice + project(x, y, z);
   // `tex1D` looks at y = 0 of a plane, and so a border takes half of its weight.
-  Span across = along(0, x), down = lookup == Lookup::in_1d_layer ? Span{} : along(1, y);
-  Span deep = lookup == Lookup::in_3d ? along(2, z) : Span{{slice}, 0};
+  Span across = locate(*t, 0, x, is_linear),
+       down = lookup == Lookup::in_1d_layer ? Span{} : locate(*t, 1, y, is_linear);
+  Span deep = lookup == Lookup::in_3d ? locate(*t, 2, z, is_linear) : Span{{slice}, 0};
   return is_linear ? filter(*t, across, down, deep)
                    : unfiltered(*t, across.index[0], down.index[0], deep.index[0]);
 }
@@ -165,9 +162,7 @@ Channels gather(cudaTextureObject_t handle, float x, float y, int channel) {
   const Texture* found = texture_for(handle, false, Lookup::in_2d);
   if (!found) return {};
   const Texture& t = *found;
-  const cudaTextureDesc& s = t.settings;
-  Span across = locate(x, t.size[0], s.addressMode[0], s.normalizedCoords, true);
-  Span down = locate(y, t.size[1], s.addressMode[1], s.normalizedCoords, true);
+  Span across = locate(t, 0, x, true), down = locate(t, 1, y, true);
   auto corner = [&](int i, int j) {
     return unfiltered(t, across.index[i], down.index[j], 0).word[channel & 3];
   };
