@@ -114,7 +114,7 @@ class Batches:
         return Compiled(point, None, backend.identity(run, kernel), resources)
 
     def screen(self, points: Sequence[Point], case: int, options: RunOptions) -> dict[Point, Outcome]:
-        """An expression that fails with one variant's values stops the plan, so that variant is singled out."""
+        """An expression that fails for one variant stops the whole plan, so that variant is singled out."""
         try:
             return {each.point: each.execution.outcome for each in self.run(SCREEN, points, [case], options)}
         except ManifestError as error:

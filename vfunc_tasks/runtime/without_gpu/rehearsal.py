@@ -1,4 +1,4 @@
-"""A process that calls one Python kernel on empty host memory, so that Triton compiles it and launches nothing.
+"""A process that calls a Python kernel on empty host memory. Triton compiles it, and launches nothing.
 
 The runner then finds the code in Triton's cache. Nothing else comes of it: where a rehearsal fails, or
 compiles for other values than the real call has, the runner compiles as it would have without.
