@@ -82,6 +82,13 @@ def test_the_size_of_a_launch_does_not_give_a_hidden_case_away(course):
         assert got["reasons"] == [f"your largest launch has {has}, and these points need 1,024"]
 
 
+@pytest.mark.parametrize(("launched", "score"), [("cublasSscal", 10), ("scal_kernel_val", 10), ("k", 0)])
+def test_a_prebuilt_library_has_enough_threads_whether_emulated_or_not(course, launched, score):
+    method = {"launched": {launched: 1}, "compiled": ["k"], "libraries": ["cublas"]}
+    ruled = course(MANIFEST + item('step = "test"\nrules.min_threads = 128'))
+    assert scored(ruled, lambda step, kernel, n: {"method": method})["score"] == score
+
+
 def test_a_student_sees_each_lost_point_and_why_in_every_form(lab):
     rubric = item('step = "test"\nper_case = true', "cases", 30) + item('step = "test"', "all")
     rubric += item('step = "sanitize"\ncases = "n=256"', "clean", 5) + item(SPEED, "fast", 20)

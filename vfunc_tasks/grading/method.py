@@ -54,9 +54,11 @@ def judge(rules: Rules, methods: list[Method], is_whole: bool, has_hidden: bool)
     is_idle = not launched and (is_whole or (built.get("compiled") == [] and not called))
     if rules["min_threads"] and is_idle:
         return Ruling([_NO_KERNEL, *broken])
-    # A library that is emulated on the host has no threads, where on a GPU it chooses as many as it needs.
-    most = max((threads or rules["min_threads"] for threads in launched.values()), default=0)
-    if is_whole and most < rules["min_threads"]:
+    # The threads of a prebuilt library's kernel are not the student's choice, and the emulator's are fewer.
+    own = built.get("compiled", [name for name in launched if not libraries([name])])
+    has_prebuilt = bool(called and launched.keys() - set(own))
+    most = max(launched.values(), default=0)
+    if is_whole and most < rules["min_threads"] and not has_prebuilt:
         # The size of a launch would give away that of a hidden case.
         has = "too few threads" if has_hidden else f"{most:,} {'thread' if most == 1 else 'threads'}"
         broken.append(f"your largest launch has {has}, and these points need {rules['min_threads']:,}")

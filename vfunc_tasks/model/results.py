@@ -169,7 +169,7 @@ class Rates(TypedDict, total=False):
 class Method(TypedDict, total=False):
     """How a kernel goes about its work, for a rubric's rules. What cannot be told is absent."""
 
-    launched: dict[str, int]  # the most threads in a launch, by the function's name; 0 for a library's call
+    launched: dict[str, int]  # the most threads in a launch, by the function's name
     compiled: list[str]  # the names of its __global__ functions
     features: dict[str, list[Feature]]  # by those names
     libraries: list[Feature]  # that its host code calls
