@@ -51,7 +51,8 @@ __global__ void padded(const int* in, int* out, Mistake mistake) {
   const char* nowhere = nullptr;
   for (int round = 0; round < ROUNDS; ++round) {
     unsigned to = in_shared(stage + threadIdx.x / 4 * 4);
-    if (mistake == pointer) to = size_t(stage) | 1 << 30;
+    if (round % 2) to = size_t(stage + threadIdx.x / 4 * 4);  // a pointer's low bits do as well
+    if (mistake == pointer) to = int(size_t(stage)) < 0 ? 1u << 30 : 3u << 30;
     const int* from = in + round * THREADS + threadIdx.x / 4 * 4;
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from));  // pointer
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(in_shared(rest[0])), "l"(in), "r"(4));

@@ -38,8 +38,18 @@ Memory memory_of(const volatile void* pointer) {
 static_assert(SHARED_WINDOW_BYTES == SHARED_ARENA);
 char* shared_window() { return device_only("a shared address").arena.shared(); }
 
+// On a GPU, the low 32 bits of a pointer are its shared address, and some kernels rely on that. Here both are
+// accepted, so the shared addresses move up if the two ranges would overlap.
+size_t shared_origin() {
+  size_t window = reinterpret_cast<size_t>(shared_window());
+  return unsigned(window + SHARED_ARENA) < 2 * SHARED_ARENA ? window - 4 * SHARED_ARENA : window;
+}
+
 char* from_shared(u64 address) {
-  if (unsigned(address) < SHARED_ARENA) return shared_window() + unsigned(address);
+  char* window = shared_window();
+  unsigned beyond = address - reinterpret_cast<size_t>(window);
+  for (unsigned offset : {unsigned(beyond + shared_origin()), beyond})
+    if (offset < SHARED_ARENA) return window + offset;
   fault("illegal-address", cudaErrorIllegalAddress,
         "this is not an address in shared memory; make one of a pointer with __cvta_generic_to_shared",
         VFEMU_CALLER);

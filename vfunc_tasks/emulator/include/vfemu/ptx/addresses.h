@@ -8,8 +8,9 @@ namespace vfemu::ptx {
 enum class Memory { global, shared, local, constant };
 Memory memory_of(const volatile void* pointer);
 constexpr size_t SHARED_WINDOW_BYTES = 64 << 20;
-// Shared address 0. It is the same for as long as a thread lives.
+// Where shared memory starts, and where shared address 0 is. Neither changes while a thread lives.
 __attribute__((const)) char* shared_window();
+__attribute__((const)) size_t shared_origin();
 // For an access: a value that is no shared address stops the kernel.
 char* from_shared(u64 address);
 char* require_shared(char* pointer);
@@ -26,10 +27,10 @@ VFEMU_IS_IN(__isShared, shared) VFEMU_IS_IN(__isCtaShared, shared) VFEMU_IS_IN(_
 #undef VFEMU_IS_IN
 
 inline size_t __cvta_generic_to_shared(const void* pointer) {
-  return unsigned(size_t(pointer) - size_t(vfemu::ptx::shared_window()));
+  return unsigned(size_t(pointer) - vfemu::ptx::shared_origin());
 }
 inline void* __cvta_shared_to_generic(size_t address) {
-  return vfemu::ptx::shared_window() + unsigned(address);
+  return (void*)(vfemu::ptx::shared_origin() + unsigned(address));
 }
 inline size_t __cvta_generic_to_global(const void* pointer) { return size_t(pointer); }
 inline void* __cvta_global_to_generic(size_t address) { return (void*)address; }
