@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 PROGRAMS = ROOT / "tests/emulator/programs/libraries"
 RIGHT = {
-    "cublas": ["gemm", "level2", "level1", "edges"],
+    "cublas": ["gemm", "level2", "level1", "edges", "shapes"],
     "curand": ["in_kernels", "from_the_host"],
     "cccl": [
         "block_algorithms",
@@ -97,7 +97,7 @@ def libraries(emulator):
 def test_a_right_use_is_clean(libraries, on, name, scenario):
     run = libraries.sanitize(name, scenario) if on == "cpu" else libraries.on_gpu(name, scenario)
     assert (run.code, run.findings) == (0, []), run.stderr
-    recorded = PROGRAMS / f"{name}.{scenario}.txt"  # on an H100
+    recorded = PROGRAMS / f"{name}.{scenario}.txt"  # on a Hopper GPU, with CUDA 13.0
     printed = [line for line in run.stdout.splitlines() if not line.startswith(" ** On entry")]
     assert printed == (recorded.read_text().splitlines() if recorded.exists() else ["cudaSuccess"])
 

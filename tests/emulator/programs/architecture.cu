@@ -14,5 +14,5 @@ int main() {
   show<<<1, 1>>>();
   cudaDeviceSynchronize();
   cudaGetDeviceProperties(&p, 0);
-  printf("%d.%d %d\n", p.major, p.minor, p.maxTexture1D + p.maxTexture3D[2] + p.tccDriver);
+  printf("%d.%d %d\n", p.major, p.minor, p.maxTexture1DMipmap + p.tccDriver);
 }

@@ -153,7 +153,7 @@ double filled(float left, float right, cudaDataType type, cublasComputeType_t ho
   return c.is(0).real();
 }
 
-// The output is compared with an H100's.
+// The output is compared with a GPU's.
 SCENARIO(edges) {
 #define SHOW(...) printf("%s: %.9g\n", #__VA_ARGS__, double(__VA_ARGS__))
   constexpr float FINE = 1 + 1.f / 4096;
@@ -212,12 +212,29 @@ SCENARIO(edges) {
     printf("\n");
   }
   for (int leading : {16, 17, 20})
-    for (int which = 0; which < 4; ++which)
-      printf("%d%s",
-             cublasGemmEx(h, OPERATIONS[which / 2], OPERATIONS[which % 2], 15, 15, 15, scale, bytes,
-                          CUDA_R_8I, leading, bytes, CUDA_R_8I, leading, scale, bytes + 8192, CUDA_R_32I,
-                          leading, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT),
-             which < 3 ? " " : "\n");
+    for (cublasOperation_t op : {PLAIN, CUBLAS_OP_T})
+      printf(
+          "%d%s",
+          cublasGemmEx(h, op, PLAIN, 15, 15, 15, scale, bytes, CUDA_R_8I, leading, bytes, CUDA_R_8I, leading,
+                       scale, bytes + 8192, CUDA_R_32I, leading, CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT),
+          op ? "\n" : " ");
+}
+
+// Whether TF32 rounds, and what sums in half precision come to.
+SCENARIO(shapes) {
+  constexpr int COUNT = 1 << 16, SHAPES[][3] = {{1, 256, 256}, {256, 1, 256}, {256, 256, 1}, {2, 2, 2},
+                                                {17, 17, 17}, {127, 65, 33}, {128, 128, 128}};
+  Buffer<float> a(std::vector<float>(COUNT, 1 + 1.f / 4096)), b(std::vector<float>(COUNT, 1)), c(COUNT);
+  Buffer<half> x(std::vector<half>(COUNT, 0.1f)), y(std::vector<half>(COUNT, 1.f)), z(COUNT);
+  float one = 1, zero = 0;
+  half half_one = 1.f, half_zero = 0.f;
+  for (auto [m, n, k] : SHAPES) {
+    OK(cublasSetMathMode(h, CUBLAS_TF32_TENSOR_OP_MATH));
+    OK(cublasSgemm(h, PLAIN, PLAIN, m, n, k, &one, a.p, m, b.p, k, &zero, c.p, m));
+    OK(cublasSetMathMode(h, CUBLAS_DEFAULT_MATH));
+    OK(cublasHgemm(h, PLAIN, PLAIN, m, n, k, &half_one, x.p, m, y.p, k, &half_zero, z.p, m));
+    printf("%d %d %d: rounds=%d hgemm %g\n", m, n, k, c.is(0).real() == k, z.is(0).real());
+  }
 }
 
 float one = 1, on_host[4];

@@ -1,4 +1,4 @@
-// cuRAND's generators. The output is compared with an H100's.
+// cuRAND's generators. The output is compared with a GPU's.
 #include <curand.h>
 #include <curand_kernel.h>
 

@@ -58,7 +58,7 @@ struct PackedScalar : Packed {
 // Calls `compute` with where its kernel shall write the result, and waits for that if the host wants it.
 template <class Compute> Status with_result(const Call& call, void* result, Type type, Compute compute) {
   if (!call.handle) return CUBLAS_STATUS_NOT_INITIALIZED;
-  if (!result) return call.refuse("its result is a null pointer");
+  if (!result) return CUBLAS_STATUS_MAPPING_ERROR;
   if (!call.has_host_scalars()) return compute(result);
   void* on_device;
   if (cudaMalloc(&on_device, type.bytes())) return CUBLAS_STATUS_EXECUTION_FAILED;

@@ -4,12 +4,11 @@
 
 namespace vfemu::blas {
 
-// How tensor cores round: their inputs to a narrower type, or their sums to a half.
-enum class Rounding : long { none, to_tf32, to_half, to_bfloat16, sums_to_half };
+// How tensor cores round.
+enum class Rounding : long { none, inputs_to_tf32, sums_to_half };
 
-inline double rounded(double value, Rounding rounding) {
-  if (rounding == Rounding::to_bfloat16) return __bfloat162float(__double2bfloat16(value));
-  if (rounding != Rounding::to_tf32) return __half2float(__double2half(value));
+inline double to_half(double value) { return __half2float(__double2half(value)); }
+inline double to_tf32(double value) {
   return value != value ? value : bit_cast<float>((bit_cast<unsigned>(float(value)) + 0x1000) & ~0x1fffu);
 }
 
@@ -19,7 +18,6 @@ inline void multiply(Type type, const Scalar& alpha, const Array& a, const Array
   constexpr long TERMS_PER_INSTRUCTION = 16;
   long m = c.rows, n = c.columns, k = alpha.is(0) ? 0 : a.columns, leading = k ? k : 1;
   Packed left(type, a, k), right(type, b, k), result(type, c, !beta.is(0));
-  auto round = [rounding](double value) { return rounded(value, rounding); };
   auto gemm = [&](long first, long count, const Scalar& scale, const Scalar& keep, Packed& sums) {
     call("?gemm", type, "N", "N", &m, &n, &count, PackedScalar(type, scale).data,
          left.data + first * m * type.bytes(), &m, right.data + first * type.bytes(), &leading,
@@ -29,12 +27,14 @@ inline void multiply(Type type, const Scalar& alpha, const Array& a, const Array
     Packed sums(type, m * n);
     for (long first = 0; first < k; first += TERMS_PER_INSTRUCTION) {
       gemm(first, k - first < TERMS_PER_INSTRUCTION ? k - first : TERMS_PER_INSTRUCTION, 1, 1, sums);
-      sums.change_each(round);
+      sums.change_each(to_half);
     }
     for (long i = 0; i < m * n; ++i)
       result.set(i, alpha.value[0] * sums.get(i) + beta.value[0] * result.get(i));
   } else {
-    if (rounding != Rounding::none) left.change_each(round), right.change_each(round);
+    bool has_vector = m == 1 || n == 1 || k == 1;  // then cuBLAS does without tensor cores
+    if (rounding == Rounding::inputs_to_tf32 && !has_vector)
+      left.change_each(to_tf32), right.change_each(to_tf32);
     gemm(0, k, alpha, beta, result);
   }
   result.write_to(c);
@@ -120,8 +120,9 @@ inline Precision precision_of(cublasHandle_t handle, cublasComputeType_t compute
                    is(CUDA_R_16BF, CUDA_R_32F);
   bool are_words = (a.step | b.step | size_t(a.data) | size_t(b.data)) % 4 == 0;
   bool is_bytes = is(CUDA_R_8I, CUDA_R_32F) || is(CUDA_C_8I, CUDA_C_32F);
-  auto single = [&](Rounding rounding) {
-    return Precision{c.type == CUDA_C_32F ? CUDA_C_32F : CUDA_R_32F, is_single ? rounding : Rounding::none,
+  auto single = [&](bool is_fast) {
+    return Precision{c.type == CUDA_C_32F ? CUDA_C_32F : CUDA_R_32F,
+                     is_single && is_fast ? Rounding::inputs_to_tf32 : Rounding::none,
                      is_single || is_narrow || is_bytes};
   };
   int mode = handle ? handle->math_mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION : 0;
@@ -132,15 +133,14 @@ inline Precision precision_of(cublasHandle_t handle, cublasComputeType_t compute
     case CUBLAS_COMPUTE_32I_PEDANTIC:
       return {CUDA_R_32I, Rounding::none, is(CUDA_R_8I, CUDA_R_32I) && are_words};
     case CUBLAS_COMPUTE_32F:
-      return single(mode == CUBLAS_TF32_TENSOR_OP_MATH ? Rounding::to_tf32
-                    : mode == CUBLAS_TENSOR_OP_MATH    ? Rounding::to_half : Rounding::none);
-    case CUBLAS_COMPUTE_32F_FAST_TF32: return single(Rounding::to_tf32);
-    case CUBLAS_COMPUTE_32F_FAST_16F: return single(Rounding::to_half);
-    case CUBLAS_COMPUTE_32F_FAST_16BF: return single(Rounding::to_bfloat16);
+      return single(mode == CUBLAS_TF32_TENSOR_OP_MATH || mode == CUBLAS_TENSOR_OP_MATH);
+    case CUBLAS_COMPUTE_32F_FAST_16F:  // these allow narrower types, but Hopper uses TF32 for them too
+    case CUBLAS_COMPUTE_32F_FAST_16BF:
+    case CUBLAS_COMPUTE_32F_FAST_TF32: return single(true);
     case CUBLAS_COMPUTE_64F:
     case CUBLAS_COMPUTE_64F_PEDANTIC:
       return {c.type, Rounding::none, is(CUDA_R_64F, CUDA_R_64F) || is(CUDA_C_64F, CUDA_C_64F)};
-    default: return single(Rounding::none);
+    default: return single(false);
   }
 }
 
@@ -157,6 +157,8 @@ inline Status gemm(const Call& call, cublasOperation_t op_a, cublasOperation_t o
   if (!alpha || !beta) return call.refuse("alpha or beta is a null pointer");
   Precision precision = precision_of(call.handle, compute, a, b, c);
   if (!precision.is_supported) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (Type(a.type).real == CUDA_R_8I && op_b != CUBLAS_OP_N)  // a GPU may refuse it, by no documented rule
+    return needs_gpu("cuBLAS's GEMM of int8 with B transposed"), CUBLAS_STATUS_NOT_SUPPORTED;
   return launch_products(call, precision.scale, alpha, matrices("A", a, op_a, m, k, batch),
                          matrices("B", b, op_b, k, n, batch), {call, "beta", beta, precision.scale},
                          matrices("C", c, CUBLAS_OP_N, m, n, batch), batch, precision.rounding);
@@ -169,7 +171,7 @@ inline Status gemv(const Call& call, cublasOperation_t op, long m, long n, const
   if (!is_operation(op)) return call.refuse("trans is no operation");
   if (m < 0 || n < 0 || batch.count < 0) return call.refuse("a size is negative");
   if (!fits(a, CUBLAS_OP_N, m, n)) return call.refuse("lda is less than m");
-  if (!x.step || !y.step) return call.refuse("incx or incy is 0");
+  if (!y.step) return call.refuse("incy is 0");
   if (!m || !n || !batch.count) return CUBLAS_STATUS_SUCCESS;
   if (!alpha || !beta) return call.refuse("alpha or beta is a null pointer");
   if (op != CUBLAS_OP_N) std::swap(m, n);
