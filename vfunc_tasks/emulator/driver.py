@@ -127,7 +127,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--valid-cuda", action="store_true", help="nvcc accepts it, so no error is a mistake")
     parser.add_argument("--torch", action="append", default=[], help="for an extension: a folder of headers")
     parser.add_argument("-isystem", dest="toolkit", action="append", default=[], help="has NVIDIA's headers")
-    parser.add_argument("--blas", action="append", default=[], help="may have a BLAS, to compute for cuBLAS")
+    parser.add_argument("-L", dest="blas", action="append", default=[], help="may have a BLAS, for cuBLAS")
     parser.add_argument("-arch", type=_arch, default="sm_90", help="what __CUDA_ARCH__ and the device say")
     parser.add_argument("-std", default="c++20")
     parser.add_argument("-D", dest="defines", action="append", default=[])

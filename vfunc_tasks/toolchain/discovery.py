@@ -320,8 +320,8 @@ class Toolchain:
                 return self._header_options(self.library(name) or "") if self.cuda else []
             folders = self._header_folders() if self.cuda else []
             return [word for folder in folders for word in ("-isystem", folder)]
-        if kind == "blas":
-            return [f"--blas={folder}" for folder in self._blas_folders()]
+        if kind == "blas":  # as -L, so that a submission's sandbox shows them
+            return [f"-L{folder}" for folder in self._blas_folders()]
         if kind == "lib":
             folder, file = os.path.split(self.library(name, library_folders) or "")
             if not file or folder in self.host["library_folders"] or folder.endswith("/stubs"):
