@@ -83,8 +83,11 @@ ITEMS = [
 ]
 ON_THE_HOST = """
 __global__ void never(float* y) { asm volatile("wgmma.fence.sync.aligned;"); *y = 1; }
+__global__ void __cluster_dims__(2, 1, 1) clustered() {}
 void scale(const float* x, float* y, int n) {
   if (n == 7) never<<<1, 1>>>(y);  // no case has this size
+  if (n == 7) clustered<<<2, 1>>>(); else y += 0;
+  for (; n == 7; n++) { clustered<<<2, 1>>>(); }
   float* h = new float[n];
   cudaMemcpy(h, x, n * 4, cudaMemcpyDeviceToHost);
   for (int i = 0; i < n; i++) h[i] *= 2;

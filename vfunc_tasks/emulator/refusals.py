@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .declarations import Declaration, declarations, declared_names, may_run_at_start
 from .functions import Function, functions
-from .tokens import NeedsGpuError, Token
+from .tokens import NeedsGpuError, Token, find
 
 PREFIX = "vfemu_needs_gpu_"
 _NUMBER_TYPE = re.compile(r"auto|bool|char|short|int|long|unsigned|float|double|u?int\d+_t|size_t")
@@ -76,8 +76,8 @@ class _Cutter:
         for index in pending:
             if index in self._gone:
                 continue
-            if block := self._block_around(index):
-                self._replace(block, tokens[block].partner, f"{{ {refusal.call}; }}")
+            if span := self._code_around(index):
+                self._replace(*span, f"{{ {refusal.call}; }}")
                 continue
             declaration = next((each for each in self._declarations if each.start <= index <= each.end), None)
             if not declaration or self._is_always_used(declaration, index):
@@ -123,18 +123,35 @@ class _Cutter:
         others = (each for each in self._declarations if each != declaration and each.start not in self._gone)
         return not names.isdisjoint(head) and any(names & declared_names(tokens, each) for each in others)
 
-    def _block_around(self, index: int) -> int | None:
-        """The "{" of the innermost branch of an `if`, which may be discarded; else of the function."""
+    def _code_around(self, index: int) -> tuple[int, int] | None:
+        """The first and last token of the innermost branch or loop body, which may never run.
+
+        Outside any, they are those of the function's body.
+        """
         tokens, function = self._tokens, self.function_around(index)
-        if not function:
+        if not function or self._is_needed_to_compile(function):
             return None
-        for at in range(index, function.body, -1):
-            if tokens[at].word == "{" and tokens[at].partner > index:
-                before = tokens[at - 1]
-                keyword = tokens[before.partner - 1].word if before.word == ")" else before.word
-                if keyword in ("if", "constexpr", "else") and not self._is_needed_to_compile(function):
-                    return at
-        return None if self._is_needed_to_compile(function) else function.body
+        at = index
+        while at > function.body:
+            if self._starts_body(at) and (end := self._end_of_body(at)) >= index:
+                return at, end
+            is_closed = tokens[at - 1].word in (")", "]", "}")
+            at = tokens[at - 1].partner if is_closed else at - 1
+        return function.body, function.end
+
+    def _starts_body(self, index: int) -> bool:
+        before = self._tokens[index - 1]
+        if before.word == ")":
+            return self._tokens[before.partner - 1].word in ("if", "constexpr", "for", "while")
+        return before.word == "else"
+
+    def _end_of_body(self, start: int) -> int:
+        """0 for a body that is neither in braces nor one plain statement."""
+        tokens = self._tokens
+        if tokens[start].word == "{":
+            return tokens[start].partner
+        is_plain = tokens[start].word not in ("if", "for", "while", "do", "switch", "try")
+        return (is_plain and find(tokens, start, ";")) or 0
 
     @staticmethod
     def _is_needed_to_compile(function: Function) -> bool:
