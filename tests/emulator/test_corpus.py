@@ -1,7 +1,8 @@
-"""Right and wrong kernels whose verdicts are an H100's or an H200's, which emulation must give too.
+"""Right and wrong kernels, which must get the same verdicts on a GPU and under emulation.
 
 `tests/corpus/` is a project, and so is each of its folders that has a `vfunc.toml`. In each, `verdicts.txt`
-has a line for every result, and exactly the kernels named `bad_*` fail.
+has a line for every result, and exactly the kernels named `bad_*` fail. An H100 or an H200 has given those
+verdicts, except the ones in `cccl/`, which only the emulator has.
 """
 
 import pytest
