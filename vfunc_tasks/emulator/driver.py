@@ -13,8 +13,8 @@ from .passes import merge_host_pass
 from .ptx import headers_for
 from .real_headers.wrappers import RealHeaders
 from .refusals import Refusal, cut, declaration_of_calls
-from .stand_ins import INCLUDE, StandIns, defined_macros, read
-from .tokens import NeedsGpuError, SourceError, Token, regions, render, tokenize
+from .stand_ins import INCLUDE, StandIns, defined_macros
+from .tokens import NeedsGpuError, SourceError, Token, read, regions, render, tokenize
 from .torch_extensions import exchange_devices
 from .translate import translate, untranslatable
 from .unsupported import all_errors, needed_headers, refusals_in

@@ -12,7 +12,7 @@ from . import torch_extensions
 from .declarations import declarations
 from .libraries import Library, library_of
 from .real_headers.wrappers import RealHeaders
-from .tokens import NeedsGpuError, Token, regions, with_macros
+from .tokens import NeedsGpuError, Token, read, regions, with_macros
 
 INCLUDE = re.compile(r'^#(?:include|include_next|import) [<"]([^>"\n]*)[>"].*$', re.MULTILINE)
 _WRITTEN_INCLUDE = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<([^>\n]+)>")
@@ -24,13 +24,6 @@ _CONDITIONAL = re.compile(r"(?m)^[ \t]*#[ \t]*(if|ifdef|ifndef|elif|else|endif)\
 _DEFINE = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)")
 # How the macros end by which a source asks whether a library is there, and what it can do.
 _FEATURE = r"\w*(VER\w*|MAJOR|MINOR|_H|_HPP|API|ARCH\w*|ENABLED|SUPPORTED|EXIST|HAS_\w+)_*"
-
-
-def read(path: str) -> str:
-    if not os.path.isfile(path):
-        return ""
-    with open(path, encoding="utf-8", errors="replace") as file:
-        return file.read()
 
 
 class StandIns:

@@ -1,5 +1,6 @@
 """Split preprocessed C++ into tokens that can be edited in place without moving any line."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 
@@ -47,6 +48,13 @@ class NeedsGpuError(Exception):
 
     def __init__(self, construct: str, place: str) -> None:
         super().__init__(f"needs a GPU: {construct} ({place})")
+
+
+def read(path: str) -> str:
+    if not os.path.isfile(path):
+        return ""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
 
 
 def regions(text: str, own_headers: tuple[str, ...]) -> Iterator[tuple[str, str, str, int, bool]]:

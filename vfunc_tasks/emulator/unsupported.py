@@ -6,8 +6,7 @@ from functools import cache
 
 from .libraries import Library
 from .refusals import Refusal
-from .stand_ins import read
-from .tokens import Token
+from .tokens import Token, read
 
 # Parts of cuda_runtime.h that few sources use. One is included only after an error about one of its names.
 _ON_DEMAND = (

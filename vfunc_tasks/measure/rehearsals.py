@@ -23,7 +23,7 @@ def rehearse(executor: Executor, case: PreparedCase, candidates: Iterable[Candid
         return
 
     def one(candidate: Candidate) -> None:
-        channel = executor.start_child("without_gpu.rehearsal", ["torch", "triton"])
+        channel = executor.start_child("rehearsal", ["torch", "triton"])
         with contextlib.closing(channel), contextlib.suppress(Refusal, ChildLost):
             channel.call(
                 "rehearse", timeout, gpu=gpu, case=case.layout, kernel=python_kernel(candidate, case)

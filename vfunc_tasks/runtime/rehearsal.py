@@ -9,12 +9,12 @@ import signal
 from types import SimpleNamespace
 from typing import Any
 
-from ...model.gpu import Gpu
-from ..arena import EmptyArena
-from ..cpu import HostDevice
-from ..messages import CaseLayout, PythonKernel
-from ..serve import Service, serve
-from ..workspace import Workspace
+from ..model.gpu import Gpu
+from .arena import EmptyArena
+from .cpu import HostDevice
+from .messages import CaseLayout, PythonKernel
+from .serve import Service, serve
+from .workspace import Workspace
 
 _OTHER_WORK_SECONDS = 2  # of the CPU between two compiles: torch's own operators really run here
 
@@ -29,7 +29,7 @@ def _compile_in_place_of_launching(gpu: Gpu) -> None:
     from triton.backends.compiler import GPUTarget
     from triton.runtime import JITFunction, driver
 
-    from . import torch_cuda
+    from .without_gpu import torch_cuda
 
     device, run = torch_cuda.DEVICE, JITFunction.run
     device.name, device.multi_processor_count = gpu["name"], gpu["multiprocessors"]
@@ -56,8 +56,8 @@ class Rehearsal(Service):
     def rehearse(self, gpu: Gpu, case: CaseLayout, kernel: PythonKernel) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # another process may be timing
         _compile_in_place_of_launching(gpu)
-        from ..problems import adapter_for
-        from ..pytorch.kernels import PythonKernels
+        from .problems import adapter_for
+        from .pytorch.kernels import PythonKernels
 
         workspace = Workspace(HostDevice(), EmptyArena(), case["parameters"], "nothing")
         kernels = PythonKernels(None, lambda question: os._exit(0), adapter_for)
