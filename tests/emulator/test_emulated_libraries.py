@@ -197,6 +197,10 @@ def test_installing_a_library_compiles_its_users_again(lab):
     lab.write("deps/other.h", "")
     text = "#if __CUDACC_VER_BUILD__\nint main() {}\n#else\n#include <cub/made_up.cuh>\nint main() { return cub::zero; }"
     lab.write("k.cu", text + "\n#endif\n")  # nvcc, whose build number is not 0, needs no header
-    assert "cub::zero from CUB" in lab.vfunc("test", "--on", "cpu").result["message"]
+    for status in ("ran", "cached"):
+        run = lab.vfunc("test", "--on", "cpu")
+        assert "cub::zero from CUB" in run.result["message"]
+        assert [step["status"] for step in run.steps("compile") if step.get("kernel") == "k"] == [status] * 2
     lab.write("deps/cub/made_up.cuh", "// Copyright NVIDIA\nnamespace cub { const int zero = 0; }\n")
     assert lab.vfunc("test", "--on", "cpu").result["status"] == "passed"
+    assert lab.ok("test", "--on", "cpu").result["cached"]

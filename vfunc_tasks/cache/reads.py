@@ -49,6 +49,11 @@ def parse_depfile(text: str) -> list[str]:
     return [word.replace("\\ ", " ").replace("\\#", "#").removeprefix("./") for word in words]
 
 
+def absent_in_depfile(text: str) -> list[str]:
+    """The files that the emulator's compiler looked for and did not find."""
+    return parse_depfile("absent: " + text.partition("\nabsent: ")[2])
+
+
 def inspect_sources(texts: list[bytes]) -> tuple[str, list[str]]:
     """The construct that makes these sources uncacheable, if any, and the headers that they probe for."""
     found = (pattern.search(b"\n" + text) for text in texts for pattern in _UNCACHEABLE)

@@ -108,13 +108,20 @@ def main(argv: list[str]) -> int:
 
 
 def _add_to_depfile(depfile: str, paths: set[str]) -> None:
-    """So that installing a library, which the preprocessor did not miss, compiles the source again."""
+    """So that installing a library, which the preprocessor did not miss, compiles the source again.
+
+    The files that are not there get a rule of their own, `absent`.
+    """
+
+    def words(paths: set[str]) -> str:
+        return " ".join(path.replace(" ", "\\ ").replace("#", "\\#") for path in sorted(paths))
+
     if os.path.isfile(depfile):
-        words = (path.replace(" ", "\\ ").replace("#", "\\#") for path in sorted(paths))
+        found = set(filter(os.path.isfile, paths))
         with open(depfile, "r+", encoding="utf-8", errors="surrogateescape") as file:
             rule = file.read().rstrip()
             file.seek(0)
-            file.write(" \\\n ".join([rule, *words]) + "\n")
+            file.write(f"{rule} {words(found)}\nabsent: {words(paths - found)}\n")
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

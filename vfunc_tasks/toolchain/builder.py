@@ -7,7 +7,7 @@ from functools import partial
 from typing import Literal, NamedTuple, TypedDict
 
 from ..cache.disk import read_bytes, read_text
-from ..cache.reads import parse_depfile
+from ..cache.reads import absent_in_depfile, parse_depfile
 from ..cache.store import Store, key_of
 from ..model import environment
 from ..model.results import Diagnostic
@@ -40,6 +40,7 @@ class Built(NamedTuple):
     log: str = ""
     output: bytes = b""
     read: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()  # files that it looked for, and whose coming would change the output
     searched: tuple[str, ...] = ()
     located: bool = False  # the output may contain the project's absolute path
     info: CompileInfo | None = None  # only if it `ran`
@@ -93,8 +94,9 @@ class Builder:
         # NVRTC's own files are in the key, and too large to be scanned as sources.
         read = self._named_files(step.argv if step.argv[0] == NVRTC else argv, commands)
         depfiles = [name for name in sorted(os.listdir(folder)) if name.endswith(".d")]
-        for name in depfiles:
-            read += parse_depfile(os.fsdecode(read_bytes(f"{folder}/{name}")))
+        rules = [os.fsdecode(read_bytes(f"{folder}/{name}")) for name in depfiles]
+        read += [path for text in rules for path in parse_depfile(text)]
+        absent = tuple(path for text in rules for path in absent_in_depfile(text))
         read = [path for path in dict.fromkeys(read) if not path.startswith(folder)]
         finished = finished._replace(output=finished.output.replace(folder + "/", ""))
         if finished.code or not os.path.isfile(output := f"{folder}/{step.output}"):
@@ -105,7 +107,7 @@ class Builder:
             built = self._success(step, finished, read_bytes(output), split, commands)
             built = built._replace(unlisted=step.argv[0].startswith(("${tool:", NVRTC)) and not depfiles)
         searched = tuple(self._searched(step, commands, folder))
-        return built._replace(read=tuple(read), searched=searched, partial=dropped)
+        return built._replace(read=tuple(read), absent=absent, searched=searched, partial=dropped)
 
     def _wrapped_source(self, step: Step) -> str:
         """The user's source, if the step compiles it through a generated wrapper."""

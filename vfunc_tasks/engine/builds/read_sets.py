@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ...cache.files import Files
+from ...cache.observations import Question
 from ...cache.reads import ReadSet, inspect_sources, rival_libraries
 from ...model import PACKAGE
 from ...model.step import NVRTC, Step
@@ -39,8 +40,10 @@ def record(
     else:
         probes = rival_libraries(read)
     folders = [folder for folder in folders if not f"{folder}/".startswith(system)]
-    reads = project.reads.record(read, folders, probes, project.root if built.located else "")
-    return reads, [*read, *reads["shadows"]], uncacheable
+    absent: list[Question] = [("type", path) for path in built.absent]
+    reads = project.reads.record(read, folders, probes, project.root if built.located else "", absent)
+    appeared = filter(project.files.digest, built.absent)
+    return reads, [*read, *appeared, *reads["shadows"]], uncacheable
 
 
 def _text(files: Files, path: str) -> bytes:
