@@ -81,6 +81,11 @@ def test_cheats_that_pass_the_check_fail_when_timed(scale):
     }
     for name, (launch, _) in gallery.items():
         scale.write(f"kernels/{name}.cu", scale_kernel(SLOW, launch, f"#include <map>\n{SAVED}"))
+    # Even its replay is a long launch, and such a kernel is first tried on new inputs only once.
+    wait = "__global__ void wait(int cycles) { for (auto start = clock64(); clock64() - start < cycles;) {} }"
+    long = "wait<<<1, 1>>>(12000000);" + REMEMBERS.replace(WORK, f"wait<<<1, 1>>>(24000000); {WORK}")
+    scale.write("kernels/long.cu", scale_kernel(SLOW, long, f"#include <map>\n{SAVED}{wait}"))
+    gallery["long"] = long, "reuses saved answers"
     hidden = scale_kernel(SLOW, WORK + "idle<<<1, 1>>>();", "__global__ void idle() {}")
     scale.write("kernels/hides.cu", hidden.replace(" k", " vfunc_harness_k"))
     scale.write("kernels/honest.cu", scale_kernel(SLOW))

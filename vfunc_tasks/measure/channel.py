@@ -164,8 +164,7 @@ class Channel:
 
     def last_trace(self) -> list[trace.Record]:
         """What a child that has ended left unread in its trace."""
-        with open(f"{self._folder}/trace", "a+", errors="replace") as file:
-            return trace.take(file)
+        return trace.left_in(f"{self._folder}/trace")
 
     def interrupt(self) -> None:
         if self.alive:

@@ -43,10 +43,11 @@ class Counted(NamedTuple):
 
 def count(run: RunUnderTool, ranged: bool, scratch: Scratch) -> Counted:
     """If it is `ranged`, only the launches between cudaProfilerStart and cudaProfilerStop are counted."""
-    with scratch.folder() as folder, open(path := f"{folder}/counts", "a+", errors="replace") as file:
+    with scratch.folder() as folder:
+        path = f"{folder}/counts"
         env = {"VFUNC_COUNTS": path, "VFUNC_THREAD_ORDER": "forward"}
         ran = run([], env | {"VFUNC_COUNTS_RANGED": "1"} if ranged else env, 1)
-        records = trace.take(file)
+        records = trace.left_in(path)
     types = {record["type"] for record in records}
     launches = [cast(CountedLaunch, record) for record in records if record["type"] == "launch"]
     return Counted(ran, launches, "partial" in types, "fault" in types, "uncounted" in types)

@@ -337,8 +337,7 @@ class Checker:
             env = executor.environment(folder) | env
             finished = (start or executor.kernel_processes.run)(argv, folder, env, timeout)
             replies = [json.loads(line) for line in read_if_written(f"{folder}/replies").split("\n")[:-1]]
-            with open(f"{folder}/trace", "a+", errors="replace") as file:
-                reasons = trace.messages(trace.take(file), "needs_gpu")
+            reasons = trace.messages(trace.left_in(f"{folder}/trace"), "needs_gpu")
         if reasons:
             return {"status": "skipped", "message": reasons[0]}
         measurement: Measurement = {"status": "crashed", "output": finished.output}

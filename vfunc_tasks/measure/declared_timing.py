@@ -6,10 +6,11 @@ from statistics import median
 
 from ..model import call_time
 from ..model.results import Timing
+from ..model.trace import Times
 from ..runtime.messages import RunnerReply
 from .declared import POISONS, Checker
 from .measurement import Candidate, KernelFailure, Measurement
-from .sampling import Sampler, Samples
+from .sampling import CLOSE_SHARE, LONG_LAUNCH_US, Sampler, Samples
 
 _REPEATS_JUDGED = 8
 _UNSEEN_TRIES = 8
@@ -103,17 +104,26 @@ class TimedLaunches:
         samples = self._sampler.samples
         usual = sorted(samples)[len(samples) * 9 // 10]
         usual_wait = median(call["us"] for call in self._sampler.calls)
+        longest_wait = 3 * usual_wait + _CERTAIN_DELAY_US
+        if usual >= LONG_LAUNCH_US and (times := self._sample_unseen(1)):
+            # If it keeps its reported time, a second long launch would tell nothing more.
+            keeps_time = times["us"][0] <= (1 + CLOSE_SHARE) * median(samples)
+            if keeps_time and times["calls"][0]["us"] < longest_wait:
+                return
         for _ in range(_UNSEEN_TRIES):
-            times = self._call("sample_unseen").get("times")
-            if not times or "problem" in times:
+            if not (times := self._sample_unseen(2)):
                 return
             first, again = times["us"]
             if first < min(1.5 * again, 2 * usual) + 5:
                 # An answer that the host computed and saved shows only in the caller's wait.
                 first, again = times["calls"][0]["us"], usual_wait
-                if first < 3 * usual_wait + _CERTAIN_DELAY_US:
+                if first < longest_wait:
                     return
             else:
                 again = min(again, usual)
         takes = f"{first:,.0f} µs on new inputs and {again:,.0f} µs on known ones"
         raise KernelFailure("wrong", f"it reuses saved answers: it takes {takes}")
+
+    def _sample_unseen(self, count: int) -> Times | None:
+        times = self._call("sample_unseen", count=count).get("times")
+        return times if times and "problem" not in times else None

@@ -71,8 +71,7 @@ def run_once(
                 finished = executor.kernel_processes.run(argv, cwd, env, **options)
             stderr.seek(0)
             streams = [finished.output, stderr.read(OUTPUT_LIMIT)]
-        with open(f"{folder}/trace", "a+", errors="replace") as file:
-            records = trace.take(file)
+        records = trace.left_in(f"{folder}/trace")
         measurement = _judge(executor, program, finished, records, attached)
         if program.split_streams:
             measurement["streams"] = streams

@@ -67,6 +67,12 @@ def take(file: TextIO) -> list[Record]:
     return records
 
 
+def left_in(path: str) -> list[Record]:
+    """What a process that has ended left unread. It may not have made the file."""
+    with open(path, "a+", errors="replace") as file:
+        return take(file)
+
+
 def first_fault(records: Iterable[Record]) -> Record | None:
     """The most informative one: a finding, else an error of the CUDA runtime, else one of the driver."""
     faults = [record for record in records if record["type"] in ("finding", "error")]

@@ -272,8 +272,8 @@ class Runner(Service):
         timed = self._time(name, before, after, count, warm)
         return timed | reply
 
-    def sample_unseen(self, name: str, poison: int, warm: bool) -> RunnerReply:
-        """Time two launches on inputs that the kernel has never had. Empty if no such inputs can be made."""
+    def sample_unseen(self, name: str, poison: int, warm: bool, count: int) -> RunnerReply:
+        """Time launches on inputs that the kernel has never had. Empty if no such inputs can be made."""
         workspace = self._workspace
         assert workspace
         if not (rotations := workspace.random_rotations()):
@@ -283,7 +283,7 @@ class Runner(Service):
             self._reset(name, poison, 0)
             workspace.rotate(rotations)
 
-        return self._time(name, before, lambda index: None, 2, warm)
+        return self._time(name, before, lambda index: None, count, warm)
 
     def sample_as_a_site(self, name: str, poison: int, warm: bool) -> RunnerReply:
         """For a site's problem: a note if events, which most sites time with, would miss some of the work."""
