@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 PROGRAMS = ROOT / "tests/emulator/programs/libraries"
 RIGHT = {
-    "cublas": ["gemm", "level2", "level1", "edges", "shapes"],
+    "cublas": ["gemm", "level2", "level1", "edges", "shapes", "old_algorithm", "unused_handle"],
     "curand": ["in_kernels", "from_the_host"],
     "cccl": [
         "block_algorithms",
@@ -60,11 +60,9 @@ class Libraries:
             pytest.skip("the expected answers are Hopper's")
         if not (program := self.folder / f"{name}.gpu").exists():
             self.options(name)
-            libs = (
-                []
-                if name == "cccl"
-                else [*self.tools.expand(f"headers:{name}"), *self.tools.expand(f"lib:{name}")]
-            )
+            names = {"cccl": [], "curand": ["curand"], "cublas": ["cublas", "cublasLt"]}[name]
+            wanted = [f"{part}:{each}" for each in names for part in ("headers", "lib")]
+            libs = [word for each in wanted for word in self.tools.expand(each)]
             argv = [
                 *self.tools.expand("nvcc"),
                 *self.tools.expand("nvcc_link"),
@@ -119,6 +117,13 @@ def test_a_mistake_is_found_at_the_users_line(libraries, name, scenario, kind, l
     finding = libraries.sanitize(name, scenario).findings[0]
     line = libraries.emulator.line(f"libraries/{name}", label)
     assert (finding["kind"], finding["file"], finding["line"]) == (kind, f"{name}.cu", line)
+
+
+@pytest.mark.parametrize(("name", "scenario"), [("cublas", "in_place"), ("curand", "captured")])
+def test_a_call_with_an_unsure_result_is_skipped_at_the_users_line(libraries, name, scenario):
+    message = libraries.sanitize(name, scenario).stderr
+    line = libraries.emulator.line(f"libraries/{name}", "unsure")
+    assert message.startswith("needs a GPU: ") and message.endswith(f"({name}.cu:{line})\n")
 
 
 def test_a_function_that_is_not_emulated_blocks_only_its_callers(libraries):

@@ -1,4 +1,5 @@
 // cuBLAS against plain loops. Values are small integers, so every type computes exactly.
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include <complex>
@@ -144,13 +145,24 @@ SCENARIO(level1) {
 
 // One entry of the product of two square matrices that are each filled with one number.
 template <class T, class Scale>
-double filled(float left, float right, cudaDataType type, cublasComputeType_t how) {
+double filled(float left, float right, cudaDataType type, cublasComputeType_t how,
+              cublasGemmAlgo_t algorithm = CUBLAS_GEMM_DEFAULT) {
   constexpr int SIZE = 256;
   Buffer<T> a(std::vector<T>(SIZE * SIZE, left)), b(std::vector<T>(SIZE * SIZE, right)), c(SIZE * SIZE);
   Scale one = 1.f, zero = 0.f;
   OK(cublasGemmEx(h, PLAIN, PLAIN, SIZE, SIZE, SIZE, &one, a.p, type, SIZE, b.p, type, SIZE, &zero, c.p, type,
-                  SIZE, how, CUBLAS_GEMM_DEFAULT));
+                  SIZE, how, algorithm));
   return c.is(0).real();
+}
+
+SCENARIO(old_algorithm) {
+  CHECK(filled<float, float>(1 + 1.f / 4096, 1, CUDA_R_32F, CUBLAS_COMPUTE_32F,
+                             CUBLAS_GEMM_DEFAULT_TENSOR_OP) == 256);
+}
+
+SCENARIO(unused_handle) {
+  cublasLtHandle_t light = nullptr;
+  CHECK(!cublasLtCreate(&light) && light && !cublasLtDestroy(light));
 }
 
 // The output is compared with a GPU's.
@@ -240,7 +252,11 @@ SCENARIO(shapes) {
 float one = 1, on_host[4];
 SCENARIO(host_matrix) {
   float* c = zeros<float>(4);
-  cublasSgemm(h, PLAIN, PLAIN, 2, 2, 2, &one, on_host, 2, c, 2, &one, c, 2);  // host
+  cublasSgemm(h, PLAIN, PLAIN, 2, 2, 2, &one, on_host, 2, zeros<float>(4), 2, &one, c, 2);  // host
+}
+SCENARIO(in_place) {
+  float *a = zeros<float>(4), *x = zeros<float>(2);
+  cublasSgemv(h, PLAIN, 2, 2, &one, a, 2, x, 1, &one, x, 1);  // unsure
 }
 SCENARIO(short_vector) {
   cublasSaxpy(h, 5, &one, zeros<float>(5), 1, zeros<float>(4), 1);  // short

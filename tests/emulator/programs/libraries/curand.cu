@@ -54,3 +54,13 @@ SCENARIO(from_the_host) {
     CHECK(!curandDestroyGenerator(generator));
   }
 }
+
+SCENARIO(captured) {
+  float* numbers = zeros<float>(4);
+  curandGenerator_t generator;
+  cudaStream_t stream;
+  cudaStreamCreate(&stream);
+  CHECK(!curandCreateGenerator(&generator, CURAND_RNG_PSEUDO_DEFAULT) && !curandSetStream(generator, stream));
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
+  curandGenerateUniform(generator, numbers, 4);  // unsure
+}

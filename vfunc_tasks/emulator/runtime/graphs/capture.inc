@@ -194,6 +194,10 @@ cudaError_t begin(cudaStream_t handle, cudaGraph_t graph, Nodes after, cudaStrea
 }  // namespace capture
 }  // namespace
 
+bool is_captured(cudaStream_t stream) {
+  std::lock_guard lock(api_mutex);
+  return capture::is_active(stream);
+}
 bool make_default_stream_per_thread() { return capture::is_default_per_thread = true; }
 
 }  // namespace vfemu

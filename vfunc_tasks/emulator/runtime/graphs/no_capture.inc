@@ -19,4 +19,7 @@ void forget(cudaEvent_t) {}
 
 }  // namespace capture
 }  // namespace
+
+bool is_captured(cudaStream_t) { return false; }
+
 }  // namespace vfemu

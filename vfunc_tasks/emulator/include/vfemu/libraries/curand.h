@@ -32,6 +32,9 @@ template <class T, class... Rest>
 curandStatus_t generate(const char* name, curandGenerator_t generator, T* output, size_t count,
                         Rest... rest) {
   if (!generator || generator->is_for_host) return configure(name, generator, output, count, rest...);
+  // Whether each launch of the graph would give new numbers depends on the generator.
+  if (is_captured(generator->stream))
+    return needs_gpu("cuRAND's host API in a stream that is being captured"), CURAND_STATUS_LAUNCH_FAILURE;
   T* numbers;
   if (cudaMallocHost(&numbers, count * sizeof(T))) return CURAND_STATUS_PREEXISTING_FAILURE;
   curandStatus_t status = configure(name, generator, numbers, count, rest...);

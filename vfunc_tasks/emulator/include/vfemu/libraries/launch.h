@@ -6,6 +6,8 @@
 
 namespace vfemu {
 
+__attribute__((visibility("hidden"))) bool is_captured(cudaStream_t stream);
+
 template <class Body> __attribute__((noinline)) bool launch_for_library(const char* name, cudaStream_t stream,
                                                                         const Body& body) {
   Configuration configuration(1, 1, 0, stream);

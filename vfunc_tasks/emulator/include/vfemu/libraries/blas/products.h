@@ -64,6 +64,9 @@ struct Arrays {
         pointers(batch.has_pointers ? (char* const*)device_view(operand.data, name, {sizeof(void*)})
                                     : nullptr),
         batch_step(operand.batch_step) {}
+  bool is_same(const Arrays& other) const {
+    return (first.data || pointers) && first.data == other.first.data && pointers == other.pointers;
+  }
   Array at(long index, const Batch& batch) const {
     Array array = first.moved(index * batch_step);
     if (batch.has_pointers) array.data = pointers[index] + ptrdiff_t(first.data);
@@ -98,6 +101,11 @@ inline Status launch_products(const Call& call, Type scale, const void* alpha_at
                               const Arrays& b, const Scalar& beta, const Arrays& c, const Batch& batch,
                               Rounding rounding = Rounding::none) {
   Scalar alpha(call, "alpha", alpha_at, scale);
+  bool reads_inputs = a.first.columns && !(call.has_host_scalars() && alpha.is(0));
+  if (reads_inputs && (c.is_same(a) || c.is_same(b))) {  // a race, which only a small product survives
+    needs_gpu("a product in cuBLAS whose result overwrites one of its inputs");
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
   return call.launch([=] {
     for (long i = 0; i < batch.count; ++i)
       multiply(scale.for_blas(), alpha.in_kernel(), a.at(i, batch), b.at(i, batch), beta.in_kernel(),
@@ -111,6 +119,12 @@ struct Precision {
   Rounding rounding = Rounding::none;
   bool is_supported = true;
 };
+
+// The old algorithms whose names end in TENSOR_OP allow what CUBLAS_COMPUTE_32F_FAST_16F does.
+inline cublasComputeType_t with_algorithm(cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  bool is_fast = algorithm >= CUBLAS_GEMM_DEFAULT_TENSOR_OP && algorithm <= CUBLAS_GEMM_ALGO15_TENSOR_OP;
+  return is_fast && compute == CUBLAS_COMPUTE_32F ? CUBLAS_COMPUTE_32F_FAST_16F : compute;
+}
 
 inline Precision precision_of(cublasHandle_t handle, cublasComputeType_t compute, const Operand& a,
                               const Operand& b, const Operand& c) {
@@ -265,24 +279,25 @@ VFEMU_MIXED_GEMM(cublasSgemmEx, float) {
 VFEMU_MIXED_GEMM(cublasCgemmEx, cuComplex) {
   return VFEMU_GEMM("cublasCgemmEx", VFEMU_MIXED_OPERANDS, CUBLAS_COMPUTE_32F);
 }
-VFEMU_MIXED_GEMM(cublasGemmEx, void, cublasComputeType_t compute, cublasGemmAlgo_t) {
-  return VFEMU_GEMM("cublasGemmEx", VFEMU_MIXED_OPERANDS, compute);
+VFEMU_MIXED_GEMM(cublasGemmEx, void, cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  return VFEMU_GEMM("cublasGemmEx", VFEMU_MIXED_OPERANDS, vfemu::blas::with_algorithm(compute, algorithm));
 }
 inline cublasStatus_t cublasGemmBatchedEx(VFEMU_GEMM_START, const void* alpha, const void* const a[],
                                           cudaDataType type_a, int lda, const void* const b[],
                                           cudaDataType type_b, int ldb, const void* beta, void* const c[],
                                           cudaDataType type_c, int ldc, int count,
-                                          cublasComputeType_t compute, cublasGemmAlgo_t) {
-  return VFEMU_GEMM("cublasGemmBatchedEx", VFEMU_MIXED_OPERANDS, compute, {count, true});
+                                          cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  return VFEMU_GEMM("cublasGemmBatchedEx", VFEMU_MIXED_OPERANDS,
+                    vfemu::blas::with_algorithm(compute, algorithm), {count, true});
 }
 inline cublasStatus_t cublasGemmStridedBatchedEx(VFEMU_GEMM_START, const void* alpha, const void* a,
                                                  cudaDataType type_a, int lda, long long step_a,
                                                  const void* b, cudaDataType type_b, int ldb,
                                                  long long step_b, const void* beta, void* c,
                                                  cudaDataType type_c, int ldc, long long step_c, int count,
-                                                 cublasComputeType_t compute, cublasGemmAlgo_t) {
+                                                 cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
   return VFEMU_GEMM("cublasGemmStridedBatchedEx", {a, type_a, lda, step_a}, {b, type_b, ldb, step_b}, beta,
-                    {c, type_c, ldc, step_c}, compute, {count});
+                    {c, type_c, ldc, step_c}, vfemu::blas::with_algorithm(compute, algorithm), {count});
 }
 
 #define VFEMU_GEMV_START cublasHandle_t handle, cublasOperation_t op, int m, int n
