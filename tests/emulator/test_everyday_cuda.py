@@ -45,6 +45,12 @@ TILE_BODY = """__shared__ cg::block_tile_memory<256> memory; __shared__ float s[
   right &= cg::exclusive_scan(tile, 1) == rank && tile.shfl(rank, 100) == 100;
   right &= tile.any(rank == 70) && !tile.all(rank != 70);
   right &= cg::tiled_partition<32>(tile).meta_group_rank() == rank / 32;
+  auto warp = cg::tiled_partition<32>(tile);
+  auto third = cg::labeled_partition(warp, 2 - rank % 32 % 3);
+  auto side = cg::binary_partition(warp, rank % 32 < 5);
+  right &= third.meta_group_rank() == rank % 32 % 3 && third.meta_group_size() == 3;
+  right &= side.meta_group_rank() == (rank % 32 < 5);
+  right &= cg::binary_partition(warp, true).meta_group_rank() == 0;
   s[threadIdx.x ^ 64] = (i ^ 64) < n ? x[i ^ 64] : 0;
   tile.sync();
   if (i < n) y[i] = right ? FACTOR * s[threadIdx.x] : 0;"""

@@ -20,6 +20,8 @@ RIGHT = [
     "split_after_exit",
     "staged",
     "in_bulk",
+    "two_tiles",
+    "promised",
     "square",
 ]
 RECORDED = ["ptx_values", "tensor_cores"]
@@ -142,6 +144,7 @@ def test_the_counters_see_copies_and_fragments(shared_cache):
         ("barrier_before_wait", NOT_WAITED),
         ("group_waits_too_little", NOT_WAITED),
         ("arrives_before_copy", NOT_WAITED),
+        ("expects_one_tile", NOT_WAITED),
         ("early_start", "a barrier between them"),
     ],
 )
@@ -159,6 +162,9 @@ def test_a_copy_lands_only_when_it_is_waited_for(emulator, scenario, advice):
         ("matrix_beyond", "out-of-bounds", "store", True),
         ("matrix_race", "race", "fill", True),
         ("not_shared", "illegal-address", "pointer", False),
+        ("not_global", "illegal-address", "global", False),
+        ("broken_promise", "misaligned", "promise", False),
+        ("matrix_local", "illegal-address", "own", False),
         ("matrix_null", "illegal-address", "store", False),
         ("matrix_pitch", "misaligned", "load", False),
         ("lane_missing", "barrier", "load", False),

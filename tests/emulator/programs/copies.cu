@@ -10,7 +10,7 @@ namespace cg = cooperative_groups;
 using namespace nvcuda::wmma;
 
 constexpr int THREADS = 128, ROUNDS = 4;
-enum Mistake { none, no_wait, no_commit, no_barrier, early_start, beyond, too_few, no_init, pointer };
+enum Mistake { none, no_wait, no_commit, no_barrier, early_start, beyond, too_few, no_init, pointer, local };
 
 // Each kernel gives `out[i]` the sum of thread i's mirror image in each round of the input.
 void expect_mirrored(void (*kernel)(const int*, int*, Mistake), Mistake mistake, int threads = THREADS) {
@@ -22,6 +22,7 @@ void expect_mirrored(void (*kernel)(const int*, int*, Mistake), Mistake mistake,
   for (int i = 0; i < THREADS; ++i) wrong += host[i] != 2 * (ROUNDS * (THREADS - i) + 6 * THREADS);
   puts(wrong ? "wrong" : "right");
 }
+__device__ void judge(bool is_right) { printf(is_right ? "right\n" : "wrong\n"); }
 __device__ int mirror() { return THREADS - 1 - threadIdx.x % THREADS; }
 __device__ unsigned in_shared(const void* address) { return __cvta_generic_to_shared(address); }
 
@@ -80,6 +81,31 @@ __global__ void grouped(const int* in, int* out, Mistake mistake) {
 }
 SCENARIO(grouped) { expect_mirrored(grouped, none); }
 SCENARIO(group_waits_too_little) { expect_mirrored(grouped, no_wait); }
+
+// A group's copy is made of pieces as large as the alignment that its type or its size promises.
+template <size_t> struct Aligned {
+  size_t bytes;
+  __device__ operator size_t() const { return bytes; }
+};
+__global__ void promised(int* data, int offset) {
+  __shared__ alignas(16) int stage[8];
+  cg::thread_block block = cg::this_thread_block();
+  stage[threadIdx.x] = -1;
+  block.sync();
+  cg::memcpy_async(block, stage, data, 6);
+  cg::memcpy_async(block, stage + 4, data + offset, Aligned<16>{16});  // promise
+  cg::wait(block);
+  if (threadIdx.x == 0) judge(stage[0] == 0 && stage[1] == -1 && stage[7] == 0);
+}
+SCENARIO(promised) { promised<<<1, 8>>>(zeros<int>(8), 4); }
+SCENARIO(broken_promise) { promised<<<1, 8>>>(zeros<int>(8), 1); }
+
+__global__ void wrong_memory(int* out) {
+  __shared__ int own[1];
+  own[0] = 1;
+  asm volatile("ld.global.b32 %0, [%1];" : "=r"(*out) : "l"(own) : "memory");  // global
+}
+SCENARIO(not_global) { wrong_memory<<<1, 1>>>(zeros<int>(1)); }
 
 // Half of the block produces, and the other half consumes.
 __global__ void numbered(const int* in, int* out, Mistake mistake) {
@@ -160,6 +186,22 @@ SCENARIO(arrives_before_copy) { expect_mirrored(staged<false>, no_wait, 2 * THRE
 SCENARIO(staged_too_few) { expect_mirrored(staged<true>, too_few, 2 * THREADS); }
 SCENARIO(not_initialized) { expect_mirrored(staged<false>, no_init, 2 * THREADS); }
 
+// Two tiles arrive in one phase.
+__global__ void two_tiles(const int* in, int expected_bytes) {
+  __shared__ alignas(16) int tiles[2][4];
+  __shared__ __mbarrier_t full;
+  __mbarrier_init(&full, 1);
+  asm volatile("fence.proxy.async; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+               ::"r"(in_shared(&full)), "r"(expected_bytes) : "memory");
+  for (int* tile : tiles)
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 16, [%2];"
+                 ::"r"(in_shared(tile)), "l"(in), "r"(in_shared(&full)) : "memory");
+  wait_for(&full, 0);
+  judge(tiles[0][0] == 0 && tiles[1][0] == 0);
+}
+SCENARIO(two_tiles) { two_tiles<<<1, 1>>>(zeros<int>(4), 32); }
+SCENARIO(expects_one_tile) { two_tiles<<<1, 1>>>(zeros<int>(4), 16); }
+
 // Each warp squares the matrix of ones that the other warp wrote.
 __global__ void square(float* out, Mistake mistake, int pitch) {
   __shared__ alignas(32) half tiles[2][16 * 24];
@@ -172,7 +214,8 @@ __global__ void square(float* out, Mistake mistake, int pitch) {
   fragment<accumulator, 16, 16, 16, float> c;
   fill_fragment(c, 0);
   load_matrix_sync(a, tiles[1 - warp], pitch);  // load
-  load_matrix_sync(b, tiles[warp], 24);
+  alignas(32) half own[16 * 24];
+  load_matrix_sync(b, mistake == local ? own : tiles[warp], 24);  // own
   mma_sync(c, a, b, c);
   store_matrix_sync(out + 256 * warp, c, mistake == beyond ? 18 : 16, mem_row_major);  // store
 }
@@ -186,5 +229,6 @@ SCENARIO(square) { expect_square(none); }
 SCENARIO(matrix_race) { expect_square(no_barrier); }
 SCENARIO(matrix_beyond) { expect_square(beyond); }
 SCENARIO(matrix_null) { expect_square(pointer); }
+SCENARIO(matrix_local) { expect_square(local); }
 SCENARIO(matrix_pitch) { expect_square(none, 20); }
 SCENARIO(lane_missing) { expect_square(too_few); }

@@ -95,7 +95,12 @@ inline coalesced_group coalesced_threads(vfemu::Site site = {}) {
 }
 template <class Value>
 coalesced_group labeled_partition(const coalesced_group& g, Value label, vfemu::Site site = {}) {
-  return coalesced_group(__match_any_sync(g.lanes_, label, site));
+  unsigned lanes = __match_any_sync(g.lanes_, label, site), first = lanes & -lanes;
+  unsigned firsts = __ballot_sync(g.lanes_, first >> vfemu::lane() == 1, site);
+  // The parts are ranked by their first lanes, except that false comes before true.
+  unsigned rank = __popc(firsts & (first - 1));
+  if constexpr (std::is_same_v<Value, bool>) rank = label && lanes != g.lanes_;
+  return coalesced_group(lanes, rank, __popc(firsts));
 }
 inline coalesced_group binary_partition(const coalesced_group& g, bool side, vfemu::Site site = {}) {
   return labeled_partition(g, side, site);

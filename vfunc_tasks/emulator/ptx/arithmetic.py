@@ -59,6 +59,8 @@ _COMPARISONS = {
     **{"lo": "a < b", "ls": "a <= b", "hi": "a > b", "hs": "a >= b"},
     **{"ne": "a < b || a > b", "neu": "a != b", "num": "a == a && b == b", "nan": "a != a || b != b"},
 }
+# What `set` gives for true. It has every type of result, or a source's type could be taken for that.
+_TRUE = {"u16": -1, "s16": -1, "u32": -1, "s32": -1, "f32": 1, "f16": 0x3C00, "bf16": 0x3F80}
 _CLASSES = {
     "finite": "::std::isfinite(a)",
     "infinite": "::std::isinf(a)",
@@ -184,7 +186,7 @@ def _video(instruction: Instruction) -> str:
 
 def _compare(instruction: Instruction) -> str:
     test, combine = _COMPARISONS[instruction.need(*_COMPARISONS)], instruction.take("and", "or", "xor")
-    result = instruction.need("u32", "s32", "f32") if instruction.name == "set" else "pred"
+    result = instruction.need(*_TRUE) if instruction.name == "set" else "pred"
     kind = instruction.need(*INTEGERS, "f32", "f64", "f16", "bf16")
     target, *sources = instruction.operands(4 if combine else 3)
     values = "a, b"
@@ -196,7 +198,7 @@ def _compare(instruction: Instruction) -> str:
     rest = {"and": " & c", "or": " | c", "xor": " ^ c", "": ""}[combine]
     if result == "pred":
         return code + instruction.write_pair(target, "pred", f"holds{rest}", f"(!holds){rest}")
-    return code + instruction.write(target, result, f"(holds{rest}) ? {1 if result == 'f32' else -1} : 0")
+    return code + instruction.write(target, result, f"(holds{rest}) ? {_TRUE[result]} : 0")
 
 
 def _select(instruction: Instruction) -> str:

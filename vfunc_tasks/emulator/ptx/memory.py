@@ -30,9 +30,9 @@ def pointer(instruction: Instruction, operand: str, space: str) -> str:
     if not (operand.startswith("[") and operand.endswith("]")):
         raise instruction.unsupported
     address = instruction.integer(operand[1:-1])
-    if not space.startswith("shared"):
-        return f"(char*)({address})"
-    return f"$from_shared({address})"
+    if space.startswith("shared"):
+        return f"$from_shared({address})"
+    return f"$require_global((char*)({address}))" if space else f"(char*)({address})"
 
 
 def _drop_hints(instruction: Instruction, fewest: int, most: int = 0) -> list[str]:
@@ -149,7 +149,8 @@ def _copy(instruction: Instruction) -> str:
         return f"$arrive_after_copies({barrier}, {cxx_bool(not instruction.take('noinc'))});"
     target, source, size, *rest = _drop_hints(instruction, 3, 4)
     to = pointer(instruction, target, instruction.need(*SHARED))
-    source = pointer(instruction, source, instruction.need("global"))
+    instruction.need("global")
+    source = pointer(instruction, source, "")  # it may be anywhere if none of it is read
     size = source_size = instruction.read(size, "u32")
     if rest and instruction.width(rest[0].lstrip("!")) == 1:  # a predicate says to ignore the source
         source_size = f"{instruction.read(rest[0], 'pred')} ? 0 : {size}"

@@ -60,6 +60,21 @@ char* require_shared(char* pointer) {
   fault("illegal-address", cudaErrorIllegalAddress, "this needs a pointer to shared memory", VFEMU_CALLER);
 }
 
+char* require_global(char* pointer) {
+  if (!is_private(reinterpret_cast<uintptr_t>(pointer))) return pointer;
+  fault("illegal-address", cudaErrorIllegalAddress,
+        "this needs a pointer to global memory, and has one to shared memory or to a thread's own variable",
+        VFEMU_CALLER);
+}
+
+void require_global_or_shared(const void* pointer) {
+  uintptr_t address = reinterpret_cast<uintptr_t>(pointer);
+  if (is_private(address) && !is_shared(*worker, address))
+    fault("illegal-address", cudaErrorIllegalAddress,
+          "this needs a pointer to global or shared memory, and has one to a thread's own variable",
+          VFEMU_CALLER);
+}
+
 void report_misaligned(const void* address, unsigned alignment) {
   check_alignment(address, alignment, VFEMU_CALLER);
 }

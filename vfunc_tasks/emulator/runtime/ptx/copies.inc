@@ -106,10 +106,15 @@ void complete_after(Queue& queue, Object& barrier, int arrivals, int bytes, uint
       {&barrier, &queue, queue.landed + queue.copies.size(), arrivals, bytes, code});
 }
 
+// Only as many as its phase needs, so that a barrier that expects too little leaves the others as poison.
 void land_copies_for(Object& barrier) {
-  for (const Completion& each : of_block<Copies>().completions)
-    if (each.barrier == &barrier && each.end > each.queue->landed)
-      land(*each.queue, each.end - each.queue->landed, false);
+  int arrivals = barrier.pending, bytes = barrier.bytes;
+  for (const Completion& each : of_block<Copies>().completions) {
+    if (each.barrier != &barrier) continue;
+    if (each.end > each.queue->landed) land(*each.queue, each.end - each.queue->landed, false);
+    arrivals -= each.arrivals, bytes += each.bytes;
+    if (!arrivals && !bytes) break;
+  }
   signal_completions();
 }
 
@@ -117,7 +122,7 @@ void land_copies_for(Object& barrier) {
 
 void start_copy(void* to, const void* from, unsigned size, unsigned source_size) {
   Queue& queue = own_queue();
-  if (!is_shared(*worker, uintptr_t(to)) || (source_size && is_shared(*worker, uintptr_t(from))))
+  if (!is_shared(*worker, uintptr_t(to)) || (source_size && is_private(uintptr_t(from))))
     fault("illegal-address", cudaErrorIllegalAddress,
           "an asynchronous copy must go from global memory to shared memory", VFEMU_CALLER);
   if ((size != 4 && size != 8 && size != 16) || source_size > size)

@@ -13,7 +13,10 @@ __attribute__((const)) char* shared_window();
 __attribute__((const)) size_t shared_origin();
 // For an access: a value that is no shared address stops the kernel.
 char* from_shared(u64 address);
+// So does a pointer to another memory than these name.
 char* require_shared(char* pointer);
+char* require_global(char* pointer);
+void require_global_or_shared(const void* pointer);
 
 }  // namespace vfemu::ptx
 #pragma GCC visibility pop

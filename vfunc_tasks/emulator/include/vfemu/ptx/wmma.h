@@ -71,6 +71,7 @@ template <class Part, bool ByColumn> struct Storage {
 
   template <bool IsInput, bool Stores, int Copies = 1>
   VFEMU_INLINE static void transfer(const void* fragment, const void* start, unsigned stride, Site site) {
+    require_global_or_shared(start);
     check<IsInput, Stores>(start, stride, site);
     probe(address(start, stride, lane(), 0)), probe(address(start, stride, lane(), layout.count() - run));
     together(move<Stores, Copies>, {(void*)fragment, {start}, stride}, site);
