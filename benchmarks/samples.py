@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ LEFT_OUT = re.compile(
     r"helper_gl|GL/|GLFW|d3d|vulkan|cudaEGL|cudaMallocManaged|__managed__|helper_multiprocess|mpi\.h"
     r"|cudaDeviceCanAccessPeer|nvrtc|cuModuleLoad"
 )
+DEVICES = ("cpu", "local")
 VERDICTS = {"passed": "passed", "skipped": "skipped", "timeout": "too slow"}
 
 
@@ -54,13 +55,11 @@ def vfunc(folder: Path, *arguments: str) -> Outcome:
     return Outcome("passed", "", seconds)
 
 
-def try_sample(folder: Path, devices: list[str], timeout: int) -> list[Outcome]:
+def try_sample(folder: Path, devices: list[str], timeout: int) -> tuple[str, dict[str, Outcome]]:
     started = vfunc(folder, "init")
     if started.status != "passed":
-        return [started] * len(devices)
-    outcomes = [vfunc(folder, "test", "--on", on, "--timeout", str(timeout)) for on in devices]
-    print(folder.name, *(f"{each.status} {each.message}" for each in outcomes), file=sys.stderr, flush=True)
-    return outcomes
+        return folder.name, dict.fromkeys(devices, started)
+    return folder.name, {on: vfunc(folder, "test", "--on", on, "--timeout", str(timeout)) for on in devices}
 
 
 def report(outcomes: dict[str, list[Outcome]], has_gpu: bool) -> None:
@@ -91,6 +90,8 @@ def main() -> None:
     parser.add_argument("-k", metavar="REGEX", default="", help="only the samples whose names match")
     parser.add_argument("--timeout", type=int, default=25, help="seconds for each run of a sample")
     parser.add_argument("--jobs", type=int, default=1, help="samples at a time; they slow each other down")
+    parser.add_argument("--on", action="append", choices=DEVICES, help="default: all that there are")
+    parser.add_argument("--data", type=Path, help="a JSON file that gathers the outcomes of several runs")
     options = parser.parse_args()
     found = sorted(options.clone.glob(f"Samples/{GROUPS}/*/"))
     samples = [
@@ -99,13 +100,26 @@ def main() -> None:
     if not samples or not (options.clone / "Common").is_dir():
         parser.error(f"{options.clone} has no such samples in Samples/, or no Common/")
     describe_machine()
-    devices = ["cpu", *["local"] * ("gpu" in document(ROOT, "doctor"))]
+    devices = options.on or ["cpu", *["local"] * ("gpu" in document(ROOT, "doctor"))]
+    data = json.loads(options.data.read_text()) if options.data and options.data.exists() else {}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         shutil.copytree(options.clone / "Common", f"{scratch}/Common", ignore=shutil.ignore_patterns("data"))
         copies = [shutil.copytree(each, scratch / each.relative_to(options.clone)) for each in samples]
-        tried = pool.map(lambda copy: try_sample(copy, devices, options.timeout), copies)
-        outcomes = {sample.name: both for sample, both in zip(samples, tried, strict=True)}
-    report(outcomes, "local" in devices)
+        for done in as_completed(
+            [pool.submit(try_sample, each, devices, options.timeout) for each in copies]
+        ):
+            name, found = done.result()
+            print(
+                name, *(f"{e.status} {e.seconds:.0f} s {e.message}" for e in found.values()), file=sys.stderr
+            )
+            data[name] = data.get(name, {}) | found
+            if options.data:
+                options.data.write_text(json.dumps(data, indent=0))
+    devices = [on for on in DEVICES if all(on in found for found in data.values())]
+    if "cpu" in devices:
+        report(
+            {name: [Outcome(*data[name][on]) for on in devices] for name in sorted(data)}, "local" in devices
+        )
 
 
 if __name__ == "__main__":

@@ -94,6 +94,23 @@ void scale(const float* x, float* y, int n) {
   cudaMemcpy(y, h, n * 4, cudaMemcpyHostToDevice);
 }
 """
+BY_LIBRARY = {
+    "Thrust": """
+        #include <thrust/execution_policy.h>
+        #include <thrust/transform.h>
+        struct Twice { __device__ float operator()(float x) const { return 2 * x; } };
+        void scale(const float* x, float* y, int n) { thrust::transform(thrust::device, x, x + n, y, Twice{}); }
+        """,
+    "cuBLAS": """
+        #include <cublas_v2.h>
+        void scale(const float* x, float* y, int n) {
+          static cublasHandle_t handle;
+          if (!handle) cublasCreate(&handle);
+          const float two = 2;
+          cudaMemcpy(y, x, 4 * n, cudaMemcpyDeviceToDevice);
+          cublasSscal(handle, n, &two, y, 1);
+        }""",
+}
 
 
 def write(lab, sizes, items, head=HEAD):
@@ -153,6 +170,18 @@ def test_a_drivers_own_launches_do_not_count(lab, on):
     lab.write("main.cu", driver)
     lab.write("k.cu", scale_kernel())
     assert_marks(lab.vfunc("grade", "--on", on), ["", "your largest launch has 256 threads"])
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", BY_LIBRARY)
+def test_a_library_launches_for_the_student_unless_it_is_forbidden(lab, library):
+    rules = ["per_case = true", "rules.min_threads = 128", 'rules.forbids = "inline_ptx"']
+    rules += [f'rules.forbids = "{name.lower()}"' for name in BY_LIBRARY]
+    write(lab, 1024, [TEST + rule for rule in rules], HEAD.replace("test =", 'libs = "cublas"\ntest ='))
+    lab.write("k.cu", BY_LIBRARY[library])
+    forbidden = [f"your code uses {name}" if name == library else "" for name in BY_LIBRARY]
+    assert_marks(lab.vfunc("grade"), ["", "", "", *forbidden])
 
 
 @pytest.mark.slow

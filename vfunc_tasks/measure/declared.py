@@ -153,7 +153,7 @@ class Checker:
         runner = self._runner = self._shared
         if candidate.name not in self._loaded:
             requests = self._load_requests(candidate)
-            self._executor.loads += 1
+            self._executor.loads += not candidate.symbol
             if not self._gpu:  # loading an emulated kernel frees the buffers of the last one
                 self._loaded.clear()
             replies = [self.call(candidate, method, **arguments) for method, arguments in requests]

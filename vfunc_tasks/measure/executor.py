@@ -26,7 +26,7 @@ from .template import Template
 if TYPE_CHECKING:
     from ..system.limited import Limited
 
-LOADS_PER_RUNNER = 64  # libraries cannot be unloaded, and `setup` frees nothing
+LOADS_PER_RUNNER = 64  # libraries and Python cannot be unloaded, and `setup` frees nothing
 
 
 class RunnerConfig(NamedTuple):
@@ -84,7 +84,7 @@ class Executor:
         self._timing = False
         self._has_torch = False  # the runner was forked with it, or was asked to import it
         self._imports: Sequence[str] = ()  # the current kernels' slow imports, for any new runner
-        self.loads = 0
+        self.loads = 0  # into the present runner, apart from bare kernels, which go with their case
 
     @cached_property
     def conditions(self) -> Conditions:

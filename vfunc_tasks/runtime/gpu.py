@@ -84,6 +84,7 @@ class GpuDevice:
         self._blocks = properties["multiprocessors"] * 4
         self._sums = self.alloc(8 * _MAX_REGIONS)
         self._support: dict[str, object] = {}  # the kernels of native/support.cu
+        self._modules: list[object] = []  # of the bare kernels
         self.support_launches = 0
 
     def load_support(self, path: str) -> None:
@@ -164,6 +165,7 @@ class GpuDevice:
         if code:
             unfit = code == driver.CUresult.CUDA_ERROR_NO_BINARY_FOR_GPU
             raise Refusal(f"this GPU cannot load the kernel: {error_name(code)}", skip=unfit)
+        self._modules.append(module)
         function = checked(driver.cuModuleGetFunction(module, symbol.encode()))
         self._check_parameters(function, arguments.values)
 
@@ -190,6 +192,10 @@ class GpuDevice:
                 raise Fault(f"the launch failed: {error_name(code)} ({excess or asked})", excess=excess)
 
         return launch, used
+
+    def unload_kernels(self) -> None:
+        while self._modules:
+            checked(driver.cuModuleUnload(self._modules.pop()))
 
     def _check_parameters(self, function: Any, values: list[Any]) -> None:
         """Compare the parameters' sizes with the signature. Without the source, their types are unknown."""

@@ -113,6 +113,7 @@ class Runner(Service):
             self._python.forget()
         self._unjudged.clear()
         if self._gpu:
+            self._gpu.unload_kernels()
             self._use(self._gpu)
 
     def _close_workspace(self) -> None:

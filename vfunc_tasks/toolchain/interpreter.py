@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import sys
-from typing import NamedTuple
 
 from ..cache.files import Files
 from ..cache.store import Store, key_of
@@ -23,15 +22,13 @@ def normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-class Interpreter(NamedTuple):
-    path: str
-    version: list[int]
-    packages: dict[str, tuple[str, str]]  # each package's version and folder
-    modules: frozenset[str]
-
-    @property
-    def identity(self) -> str:
-        return key_of([self.path, self.version, self.packages])
+class Interpreter:
+    def __init__(
+        self, path: str, version: list[int], packages: dict[str, tuple[str, str]], modules: frozenset[str]
+    ) -> None:
+        """`packages` has each one's version and folder."""
+        self.path, self.version, self.packages, self.modules = path, version, packages, modules
+        self.identity = key_of([path, version, packages])
 
     def lacks(self, requirement: str) -> bool:
         """Whether a requirement, in pip's syntax, is not met."""

@@ -9,9 +9,10 @@ def _step(name: str, argv: list[str], source: str, output: str, archs: list[str]
     return Step(f"vfunc's {name}", "compile", argv, output, [source], {}, {}, [], archs, "", "")
 
 
-_HOST = ["${cxx}", "-std=c++17", "-O2", "-fPIC"]
-_TRACER = [*_HOST, "-shared", "-fvisibility=hidden", "${cupti_headers}", "-Wl,--no-as-needed", "-ldl"]
-_EMULATOR = [*_HOST, "-pthread", "-I${vfunc}/emulator/include", "-c"]
+_HOST = ["${cxx}", "-std=c++17", "-fPIC"]
+# The first timing on a machine waits for the tracer, and -O2 would only make it compile for longer.
+_TRACER = [*_HOST, "-O1", "-shared", "-fvisibility=hidden", "${cupti_headers}", "-Wl,--no-as-needed", "-ldl"]
+_EMULATOR = [*_HOST, "-O2", "-pthread", "-I${vfunc}/emulator/include", "-c"]
 
 TRACER = _step("tracer", _TRACER, "runtime/native/tracer.cpp", "tracer.so", [])
 
