@@ -126,13 +126,13 @@ def test_a_variant_far_behind_its_sweep_s_best_takes_few_turns():
     times = {"k[1]": 100, "k[2]": 103, "k[3]": 150, "k[4]": 151, "k[5]": 200, "other[1]": 300}
     variants = [kernel_of(name, time, drift=0)._replace(swept=True) for name, time in times.items()]
     turns = {name: each["turns"] for name, each in race(variants, kernel_of("base", 201, drift=0)).items()}
-    assert turns["k[3]"] == turns["k[4]"] == 8
+    assert turns["k[3]"] == turns["k[4]"] == 30
     assert min(turns[name] for name in ("k[1]", "k[2]", "k[5]", "other[1]", "base")) == 40
 
 
-@pytest.mark.parametrize(("count", "turns"), [(8, 40), (9, 8)])
-def test_so_does_a_kernel_far_behind_in_a_crowd(count, turns):
-    kernels = [kernel_of(f"k{n}", 100 + 50 * n, drift=0) for n in range(count)]
+@pytest.mark.parametrize(("count", "us", "turns"), [(8, 100, 40), (9, 100, 30), (9, 2000, 8)])
+def test_so_does_a_kernel_far_behind_in_a_crowd(count, us, turns):
+    kernels = [kernel_of(f"k{n}", us * (1 + n), drift=0) for n in range(count)]
     found = race(kernels, None)
     assert (found["k0"]["turns"], found["k1"]["turns"]) == (40, turns)
 

@@ -1,5 +1,6 @@
 """Systems and GPUs unlike the usual server: WSL, MIG, Jetson, containers, and paths with spaces."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from support.fake_driver import fake_driver
 
 from vfunc_tasks.results import rates
 from vfunc_tasks.system import confine
+from vfunc_tasks.system.process import Processes
 
 
 def python(code, env):
@@ -147,3 +149,12 @@ def test_elsewhere_the_command_is_the_plain_script_that_starts_fastest(tmp_path)
         texts = {name.rpartition("/")[2]: wheel.read(name) for name in wheel.namelist()}
     assert texts["vfunc"] == (ROOT / "bin/vfunc").read_bytes()
     assert b"console_scripts" not in texts["entry_points.txt"]
+
+
+@pytest.mark.parametrize("in_background", [False, True])
+def test_processes_in_the_background_give_way(in_background):
+    with contextlib.closing(Processes(1, in_background)) as processes:
+        child = processes.spawn(["cat"], stdin=subprocess.PIPE)
+        own, its = (os.getpriority(os.PRIO_PROCESS, pid) for pid in (0, child.pid))
+        child.communicate()
+    assert its in ({10, max(own, 10)} if in_background else {own})

@@ -87,6 +87,7 @@ class Checker:
         self._own_notes: dict[str, list[str]] = {}
         self.accepted: dict[str, list[list[Checksums]]] = {}  # those that passed, by kernel and input set
         self._layout = layout_for(case, executor.gpu, tool)
+        self.site = case.layout["site"]  # that the problem is from, if any
         self._traced_notes: list[str] = []  # of the kernel that is being checked
         self._launched: dict[str, int] | None = None  # by that kernel, if the runner traces launches
         # Each kernel has scratch buffers of its own. `capacity` kernels fit in half of the GPU's memory,
@@ -193,7 +194,7 @@ class Checker:
 
     def _on_the_site(self, candidate: Candidate, launch: dict[str, Any]) -> str:
         """A remark for a launch that wrote where it must not, if a site would see only its answer."""
-        if not (site := self._layout["site"]):
+        if not self.site:
             return ""
         try:
             self.call(candidate, "fetch")
@@ -201,7 +202,7 @@ class Checker:
             report = cases.judge(self._case, False, poison, input_set, candidate.tolerance, self._timeout)
         except (KernelFailure, CaseError):
             return ""
-        return "" if report["complaint"] else f"; its answer is right, so {site} would pass it"
+        return "" if report["complaint"] else f"; its answer is right, so {self.site} would pass it"
 
     def _failure(self, candidate: Candidate, refusal: Refusal) -> KernelFailure:
         details = refusal.details

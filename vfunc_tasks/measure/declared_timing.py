@@ -35,7 +35,7 @@ class TimedLaunches:
 
     def check(self) -> Measurement:
         measurement = self._checker.check(self._candidate)
-        if measurement["status"] != "passed":
+        if measurement["status"] != "passed" or not self._checker.site:
             return measurement
         try:
             notes = self._call("sample_as_a_site").get("notes")

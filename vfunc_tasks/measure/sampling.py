@@ -81,9 +81,14 @@ def is_roughly_known(times: Samples) -> bool:
 
 
 def is_far_behind(times: Samples, best_us: float) -> bool:
-    """Whether a kernel has surely lost, and its median is as certain as its place in memory lets it be."""
+    """Whether a kernel has surely lost, and its median is as certain as its place in memory lets it be.
+
+    Each launch is also checked, so a quick kernel must have had enough of them to show a rare mistake.
+    """
     samples = times.gpu_us
     if len(samples) < ENOUGH_SLOW_SAMPLES or len(times.call_us or samples) < FEWEST_SAMPLES:
+        return False
+    if len(samples) + len(times.warm_up_us) < ENOUGH_SAMPLES and median(samples) < 1e6 * SLOW_COST_SECONDS:
         return False
     certain_us = max(PLACEMENT_SHARE * median(samples), PLACEMENT_US)
     return hopeless_us(times, best_us) is not None and median_margin(samples) <= certain_us

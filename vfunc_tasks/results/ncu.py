@@ -59,9 +59,8 @@ _STALLS = {
 }
 _BY_SPACE = {"global": "memory_l2_theoretical_sectors_global", "shared": "memory_l1_wavefronts_shared"}
 _DIVERGENT = "smsp__branch_targets_threads_divergent"
-_BUILT_IN = re.compile(
-    r"/(sm_\d+|device|cuda)_\w+\.hpp$"
-)  # the headers that define atomicAdd, __ldg and others
+# The headers that define atomicAdd, __ldg and others.
+_BUILT_IN = re.compile(r"/(sm_\d+|device|cuda)_\w+\.hpp$")
 _BUSY_PERCENT = 60
 _OF_THE_WHOLE_KERNEL = 2  # a type of speedup estimate; the other type applies to one hardware unit only
 

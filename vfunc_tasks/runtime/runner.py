@@ -288,9 +288,7 @@ class Runner(Service):
 
     def sample_as_a_site(self, name: str, poison: int, warm: bool) -> RunnerReply:
         """For a site's problem: a note if events, which most sites time with, would miss some of the work."""
-        assert self._case and self._timer
-        if not self._case["site"]:
-            return {}
+        assert self._timer
         subject = self._subject(name, lambda index: self._reset(name, poison, 0), lambda index: None, warm)
         with self._checking_trace():
             us = self._timer.unawaited_us(subject)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # a run in which all is cached starts no process, and need no
 
 OUTPUT_LIMIT = 16 << 20
 MEMORY_PER_JOB = 1 << 30
+_BACKGROUND_NICENESS = 10
 Child: TypeAlias = "subprocess.Popen[bytes]"
 
 HUNG_UP = threading.Event()  # set when the terminal closes, which must not cancel work on a remote
@@ -80,8 +81,9 @@ class Watchdog:
 class Processes:
     """Each child leads a process group, which is killed when it ends. Set `cancelled` to stop all waits."""
 
-    def __init__(self, jobs: int) -> None:
-        self.jobs = jobs
+    def __init__(self, jobs: int, in_background: bool = False) -> None:
+        """Children that are `in_background` give way to other processes."""
+        self.jobs, self._in_background = jobs, in_background
         self.cancelled = threading.Event()
         self._watchdog = Watchdog()
         self._slots = threading.Semaphore(jobs)
@@ -98,6 +100,9 @@ class Processes:
         options.setdefault("stdin", subprocess.DEVNULL)
         child = subprocess.Popen(argv, start_new_session=True, **options)
         self.adopt(child)
+        if self._in_background:
+            with contextlib.suppress(OSError):  # it has ended, or our own priority is even lower
+                os.setpriority(os.PRIO_PGRP, child.pid, _BACKGROUND_NICENESS)
         return child
 
     def adopt(self, child: Leader) -> None:

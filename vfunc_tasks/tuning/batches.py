@@ -95,8 +95,11 @@ class Batches:
 
     @contextlib.contextmanager
     def compilers(self) -> Iterator[RunnerPool]:
-        """Processes of their own, so that compiles can be ended at the deadline while the runner lives on."""
-        with contextlib.closing(Processes(self._site.processes.jobs)) as processes:
+        """Processes of their own, so that compiles can be ended at the deadline while the runner lives on.
+
+        They hold every core, and the runner must not wait for one between two launches.
+        """
+        with contextlib.closing(Processes(self._site.processes.jobs, in_background=True)) as processes:
             yield RunnerPool(processes, self._project.scratch, kept=True)
 
     def compile(self, compilers: RunnerPool, point: Point, case: int) -> Compiled:

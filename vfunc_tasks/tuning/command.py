@@ -324,7 +324,6 @@ class _Tuning:
             Outcome,
             {"observed_at": round(time.time(), 3), **outcome, **({"search": summary} if summary else {})},
         )
-        run = self._run._replace(
-            command=TUNE._replace(history=kernel is not None)
-        )  # no variant has this name
+        # Without a winner the result has the sweep's name, which no variant has, so history leaves it out.
+        run = self._run._replace(command=TUNE._replace(history=kernel is not None))
         self._reporter.deliver(run, [(kernel or self._kernel, Execution(outcome))], last=True)

@@ -25,10 +25,9 @@ _FEWEST_ROUNDS = 4  # a number of variants is spent in at least this many, so th
 _FINALISTS, _CLOSE = 6, 1.1
 _CLEAR_GAIN = 0.99  # a leader that takes less than this share of the kept winner's time challenges it
 _CONTEST_SHARE = 0.15  # of the time, for challenges while other variants wait for the GPU
-_HANG_SECONDS, _HANG_FACTOR = (
-    5,
-    200,
-)  # a launch that takes both this long, and this many times the best, is ended
+_FIRST_CONTEST_SECONDS = 0.5  # a guess
+# A launch that takes both this long, and this many times the best, is ended.
+_HANG_SECONDS, _HANG_FACTOR = 5, 200
 _POLL_SECONDS = 0.05
 
 
@@ -91,9 +90,8 @@ class Search:
     def _explore(self, compilers: RunnerPool) -> None:
         with ThreadPoolExecutor(self._lanes) as gpus, ThreadPoolExecutor(compilers.processes.jobs) as cores:
             try:
-                if (
-                    self._local and self._starts
-                ):  # this starts the runner and prepares the case as it compiles
+                # This starts the runner and prepares the case as it compiles.
+                if self._local and self._starts:
                     self._screen(gpus, self._propose(1))
                 while self._advance(gpus, partial(self._compile, cores, compilers)):
                     running = {**self._compiling, **self._on_gpu}
@@ -218,7 +216,7 @@ class Search:
         return list(found.values())
 
     def _may_challenge(self) -> bool:
-        """A new leader is checked and kept at once, so that an interruption loses little."""
+        """A new leader is soon checked and kept, so that an interruption loses little."""
         if (
             self._challenging
             or not (leaders := self._leaders(1))
@@ -230,7 +228,8 @@ class Search:
             return False
         idle = self._local and self._compiling and not self._ready
         more_to_come = self._compiling or self._ready or self._on_gpu or not self._local
-        affordable = self._contest_seconds <= _CONTEST_SHARE * (time.monotonic() - self._began)
+        spent = self._contest_seconds + (self._last_contest_seconds or _FIRST_CONTEST_SECONDS)
+        affordable = spent <= _CONTEST_SHARE * (time.monotonic() - self._began)
         return bool(more_to_come and (affordable or (idle and self._last_contest_seconds < 1)))
 
     def _challenge(self, gpus: ThreadPoolExecutor) -> None:

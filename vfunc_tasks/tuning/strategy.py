@@ -13,19 +13,15 @@ from ..plan.space import Point, TooManyTries
 from .surrogate import MOST_FITTED, Features, Kernel, Posterior, expected_gain
 
 _AT_RANDOM = 8  # results that are waited for before the model is asked
-_REFIT_GROWTH, _RENEWAL = (
-    1.25,
-    24,
-)  # in results: when the weights are fitted again, and candidates drawn again
+# In results: when the weights are fitted again, and candidates drawn again.
+_REFIT_GROWTH, _RENEWAL = 1.25, 24
 # A failure counts as a middling variant: the fastest often lie beside those that are too large.
 _FAILURE_QUANTILE = 0.4
 _LISTED, _LISTING_TRIES = 6000, 40_000  # a space that is no larger is considered whole
 _SAMPLED = 1500  # candidates from anywhere in a larger one
 _LEADERS, _MUTANTS = 8, 1500  # and those near its best points
-_MOST_OBSERVED, _ROOM = (
-    320,
-    96,
-)  # in the model, whose cost grows with their square; and proposals until it is rebuilt
+_MOST_OBSERVED = 320  # in the model, whose cost grows with their square
+_ROOM = 96  # proposals until it is rebuilt
 
 
 class Searchable(Protocol):
