@@ -58,7 +58,7 @@ UNEMULATED = [
     ("void f() { cudaUserObject_t graph; }", "f();", "cudaUserObject_t"),
     ("__global__ void k(cudaMipmappedArray_t t) {}", "k<<<1, 1>>>(0);", "cudaMipmappedArray_t"),
     ('#include <cuda.h>\nextern "C" { void f() { cuInit(0); } }', "f();", "cuInit"),
-    ("template <class T> T f(T x) { return __vadd4(x, x); } int g() { return f(1); }", "g();", "__vadd4"),
+    ("template <class T> T f(T x) { return __fns(x, x, x); } int g() { return f(1); }", "g();", "__fns"),
     ("int f(cudaDeviceProp p) { return p.mpsEnabled; }", "f({});", "mpsEnabled"),
     ("int f() { return cudaMemPoolAttrReservedMemHigh; }", "f();", "cudaMemPoolAttrReservedMemHigh"),
     ("__global__ void __cluster_dims__(2, 1, 1) k() {}", "k<<<2, 1>>>();", "thread block clusters"),

@@ -68,6 +68,22 @@ POOL_LAUNCH = """cudaMemPoolProps properties = {};
   cudaFreeAsync(t, 0); cudaStreamSynchronize(0);
   cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &left);
   if (left || cudaMemPoolTrimTo(pool, 0) || cudaMemPoolDestroy(pool)) cudaMemset(y, 0, 4 * n);"""
+# Thread 0 hands a value to thread 32, which may well run first.
+RARE_INTRINSICS = """__shared__ int flag, value, count;
+  if (threadIdx.x == 0) flag = count = 0;
+  __syncthreads();
+  if (threadIdx.x == 0) value = 7, __nv_atomic_store_n(&flag, 1, __NV_ATOMIC_RELEASE, __NV_THREAD_SCOPE_BLOCK);
+  while (threadIdx.x == 32 && !__nv_atomic_load_n(&flag, __NV_ATOMIC_ACQUIRE)) {}
+  int seen = threadIdx.x == 32 ? value : 1, wanted = 5;
+  bool right = __nv_atomic_fetch_add(&count, seen, __NV_ATOMIC_RELAXED) < 262;
+  __syncthreads();
+  right &= !__nv_atomic_compare_exchange_n(&count, &wanted, 0, false, __NV_ATOMIC_RELAXED, __NV_ATOMIC_RELAXED);
+  right &= wanted == 262 && __ull2float_rd(~0ull) < __ull2float_ru(~0ull);
+  right &= __vsubss4(0x807f0105, 0x01ff0203) == 0x807fff02 && __vaddus2(0xfff00001, 0x00200002) == 0xffff0003;
+  right &= __vcmplts4(0x80000102, 0x7f000201) == 0xff00ff00 && __vsetgtu2(0x80000001, 0x7fff0001) == 0x10000;
+  right &= __vsads4(0x807f0000, 0x7f800001) == 511 && __vavgs2(0xfffd0003, 0) == 0xfffe0002;
+  right &= __vabsss4(0x80ff7f00) == 0x7f017f00;
+  if (i < n) y[i] = right ? FACTOR * x[i] : 0;"""
 TIMES = "if (i < n) y[i] = FACTOR * x[i];"
 # Each is right if FACTOR is 2.
 KERNELS = {
@@ -95,6 +111,7 @@ KERNELS = {
         f"flags = {TORCH_FLAGS}",
     ),
     "wide_tiles": (scale_kernel(TILE_BODY, top=TILES), ""),
+    "rare_intrinsics": (scale_kernel(RARE_INTRINSICS), ""),
     "pool": (scale_kernel(TIMES, launch=POOL_LAUNCH), ""),
 }
 
@@ -121,6 +138,20 @@ def test_a_wide_tile_orders_only_its_own_threads(lab):
     assert lab.vfunc("sanitize", "--on", "cpu").result["findings"][0]["tool"] == "racecheck"
     lab.write("k.cu", text.replace("tile.sync();", "if (rank < 64) tile.sync(); __syncthreads();"))
     assert "all 128 threads of its tile" in lab.vfunc("test", "--on", "cpu").result["message"]
+
+
+def test_only_a_release_orders_what_a_built_in_atomic_hands_over(emulator, tmp_path):
+    def races(order):
+        kernel = RARE_INTRINSICS.partition("bool right")[0].replace("RELEASE", order)
+        launch = "int main() { int* y; cudaMalloc(&y, 4); k<<<1, 64>>>(y); }"
+        (tmp_path / "a.cu").write_text(
+            f"__global__ void k(int* y) {{ {kernel} atomicExch(y, seen); }}{launch}"
+        )
+        assert emulator.cc(tmp_path, "--sanitize", "-c", "a.cu", "-o", "a.o").stderr == ""
+        subprocess.run(["g++", "a.o", emulator.runtime, "-pthread"], cwd=tmp_path, check=True)
+        return [(each["kind"], each["line"]) for each in emulator.execute(tmp_path / "a.out").findings]
+
+    assert (races("RELEASE"), races("RELAXED")) == ([], [("race", 6)])
 
 
 def test_a_use_in_another_source_is_found(lab):

@@ -11,7 +11,8 @@ from .tokens import Token, read
 # Parts of cuda_runtime.h that few sources use. One is included only after an error about one of its names.
 _ON_DEMAND = (
     *("vfemu/enums.h", "vfemu/pools.h", "vfemu/launch_config.h"),
-    *(f"vfemu/optional/{name}.h" for name in ("arrays", "textures", "graphs", "directed")),
+    *(f"vfemu/optional/{name}.h" for name in ("arrays", "textures", "graphs")),
+    *(f"vfemu/optional/{name}.h" for name in ("directed", "packed", "ordered_atomics")),
 )
 DRIVER_API = re.compile(
     r"cu(Init|Device|Driver|Ctx|Mem|Module|Library|Link|Launch|Kernel|Func|Stream|Event|Get|Tensor|Graph)\w*"
@@ -35,9 +36,9 @@ def needed_headers(messages: str, own_headers: str) -> list[str]:
 def _declared_by(header: str) -> set[str]:
     code = re.sub(r"X\((?=[A-Z])", "cudaDevAttr", re.sub("//.*", "", header))
     rounded = {f"{name}_r{mode}" for name in re.findall(r"DIRECTED\((__\w+)", code) for mode in "duz"}
-    return rounded | set(
-        re.findall(r"\b(?:cuda[A-Z]\w+|CUDA_\w+|libraryPropertyType\w*|[A-Z]+_(?:VERSION|LEVEL))", code)
-    )
+    packed = {f"{name}{count}" for name in re.findall(r"\b__v[a-z]+(?=,)", code) for count in (2, 4)}
+    plain = r"(?:cuda[A-Z]|CUDA_|__nv_atomic_|__NV_)\w+|libraryPropertyType\w*|[A-Z]+_(?:VERSION|LEVEL)"
+    return rounded | packed | set(re.findall(rf"\b(?:{plain})", code))
 
 
 def refusals_in(messages: str, tokens: list[Token], libraries: list[Library]) -> list[Refusal]:

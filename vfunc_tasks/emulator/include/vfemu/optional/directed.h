@@ -43,3 +43,5 @@ VFEMU_DIRECTED(__fmaf, float, float, 3, fmaf(a, b, c)) VFEMU_DIRECTED(__fma, dou
 VFEMU_DIRECTED(__double2float, float, double, 1, a)
 VFEMU_DIRECTED(__int2float, float, int, 1, a) VFEMU_DIRECTED(__uint2float, float, unsigned, 1, a)
 VFEMU_DIRECTED(__ll2float, float, long long, 1, a) VFEMU_DIRECTED(__ll2double, double, long long, 1, a)
+VFEMU_DIRECTED(__ull2float, float, unsigned long long, 1, a)
+VFEMU_DIRECTED(__ull2double, double, unsigned long long, 1, a)
