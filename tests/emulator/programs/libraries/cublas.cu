@@ -155,6 +155,16 @@ double filled(float left, float right, cudaDataType type, cublasComputeType_t ho
   return c.is(0).real();
 }
 
+// A loop of additions in floats would be off by more.
+SCENARIO(long_sums) {
+  constexpr int COUNT = 1 << 19;
+  Buffer<float> x(std::vector<float>(COUNT, 0.1f)), ones(std::vector<float>(COUNT, 1));
+  float dot, sum;
+  OK(cublasSdot(h, COUNT, x.p, 1, ones.p, 1, &dot));
+  OK(cublasSasum(h, COUNT, x.p, 1, &sum));
+  CHECK(fabs(dot / (0.1 * COUNT) - 1) < 2e-6 && fabs(sum / (0.1 * COUNT) - 1) < 2e-6);
+}
+
 SCENARIO(old_algorithm) {
   CHECK(filled<float, float>(1 + 1.f / 4096, 1, CUDA_R_32F, CUBLAS_COMPUTE_32F,
                              CUBLAS_GEMM_DEFAULT_TENSOR_OP) == 256);

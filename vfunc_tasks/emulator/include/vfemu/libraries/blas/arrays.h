@@ -20,9 +20,11 @@ struct Type {
   long bytes() const { return parts * part_bytes(); }
   // The type in which BLAS computes. A double holds any sum of products of bytes exactly.
   Type for_blas() const {
-    if (real == CUDA_R_64F || real == CUDA_R_32I) return parts == 2 ? CUDA_C_64F : CUDA_R_64F;
+    if (real == CUDA_R_64F || real == CUDA_R_32I) return for_long_sums();
     return parts == 2 ? CUDA_C_32F : CUDA_R_32F;
   }
+  // A GPU adds up a vector as a tree, which loses far less than BLAS's loop does in floats.
+  Type for_long_sums() const { return parts == 2 ? CUDA_C_64F : CUDA_R_64F; }
 };
 
 inline double load(cudaDataType type, const void* at) {

@@ -85,21 +85,20 @@ inline Status dot(const Call& call, long count, const Operand& x, const Operand&
   });
 }
 
-// A number that `reduce` makes of a packed vector; 0 for an empty one.
+// A number that `reduce` makes of a packed vector of doubles; 0 for an empty one.
 inline Status reduction(const Call& call, long count, const Operand& x, void* result, Type type,
                         double (*reduce)(const Packed&)) {
   return with_result(call, result, type, [&](void* on_device) {
     Array from = vector("x", x, x.step > 0 ? count : 0), to = Array::vector("result", on_device, type, 1, 1);
     return call.launch([=] {
-      store(type.real, to.data, from.rows ? reduce(Packed(from.type.for_blas(), from)) : 0);
+      store(type.real, to.data, from.rows ? reduce(Packed(from.type.for_long_sums(), from)) : 0);
     });
   });
 }
 
 inline double over_parts(const char* pattern, const Packed& xs) {
   long parts = xs.count * xs.type.parts;
-  return xs.type.real == CUDA_R_64F ? call<double>(pattern, xs.type.real, &parts, xs.data, &ONE)
-                                    : call<float>(pattern, xs.type.real, &parts, xs.data, &ONE);
+  return call<double>(pattern, CUDA_R_64F, &parts, xs.data, &ONE);
 }
 inline double nrm2(const Packed& xs) { return over_parts("?nrm2", xs); }
 inline double asum(const Packed& xs) { return over_parts("?asum", xs); }

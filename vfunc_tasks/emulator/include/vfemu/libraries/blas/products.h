@@ -17,6 +17,7 @@ inline void multiply(Type type, const Scalar& alpha, const Array& a, const Array
                      const Array& c, Rounding rounding = Rounding::none) {
   constexpr long TERMS_PER_INSTRUCTION = 16;
   long m = c.rows, n = c.columns, k = alpha.is(0) ? 0 : a.columns, leading = k ? k : 1;
+  if (m == 1 || n == 1) type = type.for_long_sums();
   Packed left(type, a, k), right(type, b, k), result(type, c, !beta.is(0));
   auto gemm = [&](long first, long count, const Scalar& scale, const Scalar& keep, Packed& sums) {
     call("?gemm", type, "N", "N", &m, &n, &count, PackedScalar(type, scale).data,
