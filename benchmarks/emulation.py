@@ -1,4 +1,4 @@
-"""How long emulated kernels take once they are compiled: the launches alone, and the whole `vfunc test`."""
+"""How long emulated kernels take: the launches alone, the whole `vfunc test`, and that after an edit."""
 
 import argparse
 import resource
@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from common import ROOT, describe_machine, table, timed, verdict, write
+from common import ROOT, describe_machine, new_number, table, timed, verdict, write
 
 ROUNDS = 7
 # Appends the wall-clock and processor seconds of a call to a file.
@@ -49,6 +49,10 @@ __global__ void reduce(const float* x, float* sum, int n) {
 }
 void total(const float* x, float* sum, int n) { measure([&] { reduce<<<n / 256, 256>>>(x, sum, n); }); }
 """
+PLAIN = """
+__global__ void add(const float* x, float* sum) { atomicAdd(sum, x[threadIdx.x] + %sf); }
+void total(const float* x, float* sum, int n) { add<<<1, n>>>(x, sum); }
+"""
 MANIFEST = """
 [project]
 include = ["include"]
@@ -67,6 +71,10 @@ reference = "total.py:total"
 kernels = "total.cu"
 harness = "total"
 test = { n = 1048576 }
+[targets.plain]
+kernels = "plain.cu"
+harness = "total"
+test = { n = 32 }
 """
 TARGETS = {"product": "256³ tiled GEMM", "total": "shuffle reduction of 1M"}
 
@@ -80,7 +88,7 @@ class Seconds(NamedTuple):
 
 def make_lab(lab: Path) -> Path:
     shutil.copytree(ROOT / "examples/gemm", lab, ignore=shutil.ignore_patterns("build"))
-    files = {"vfunc.toml": MANIFEST, "product.cu": GEMM, "total.cu": REDUCTION}
+    files = {"vfunc.toml": MANIFEST, "product.cu": GEMM, "total.cu": REDUCTION, "plain.cu": PLAIN % "0."}
     files["stopwatch.h"] = STOPWATCH.replace("@LOG@", str(lab / "launches.txt"))
     return write(lab, files | {"total.py": "def total(x): return x.sum(dtype=float)"})
 
@@ -90,16 +98,25 @@ def processor_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def test(checkout: Path, lab: Path, *arguments: str) -> tuple[float, float]:
+    """The seconds of the command, by the clock and by the processor."""
+    command = [sys.executable, f"{checkout}/bin/vfunc", "test", "--on", "cpu", *arguments]
+    before = processor_seconds()
+    whole = timed(command, lab, {"VFUNC_CACHE_DIR": f"{lab}.cache", "PYTHONPATH": str(checkout)})
+    return whole, processor_seconds() - before
+
+
+def after_edit(checkout: Path, lab: Path) -> float:
+    return test(checkout, write(lab, {"plain.cu": PLAIN % new_number()}), "-t", "plain")[0]
+
+
 def measure(checkout: Path, lab: Path, target: str, seed: int) -> Seconds:
     """A new seed runs the kernel again, in all three thread orders, and compiles nothing."""
     log = write(lab, {"launches.txt": ""}) / "launches.txt"
-    command = [sys.executable, f"{checkout}/bin/vfunc", "test", "--on", "cpu", "-t", target, "--seed"]
-    env = {"VFUNC_CACHE_DIR": f"{lab}.cache", "PYTHONPATH": str(checkout)}
-    before = processor_seconds()
-    whole = timed([*command, str(seed)], lab, env)
+    command = test(checkout, lab, "-t", target, "--seed", str(seed))
     launches = [map(float, line.split()) for line in log.read_text().splitlines()]
     wall, busy = (sum(column) / len(launches) for column in zip(*launches, strict=True))
-    return Seconds(wall, busy, whole, processor_seconds() - before)
+    return Seconds(wall, busy, *command)
 
 
 def main() -> None:
@@ -121,6 +138,10 @@ def main() -> None:
                 for other in theirs:
                     ratio = verdict(ours / other, 0.5) if "launch" in what else f"{ours / other:.2f}x"
                     rows[-1] += [f"{other * 1000:.0f}", ratio]
+        edits = [[after_edit(*lab) for lab in labs] for _ in range(3 * ROUNDS + 1)][1:]
+        ours, *theirs = map(median, zip(*edits, strict=True))
+        rows.append(["a plain kernel", "command, after an edit", f"{ours * 1000:.0f}"])
+        rows[-1] += [cell for other in theirs for cell in (f"{other * 1000:.0f}", verdict(ours / other, 1))]
     table(["kernel", "measured", "ms", *(["the other checkout, ms", "ratio"] if against else [])], rows)
 
 

@@ -27,15 +27,8 @@ NEEDS_GPU = 77
 # Protected visibility keeps a user's global from being displaced by the C library's of the same name.
 # With DWARF 5, some versions of addr2line fail, and others name the wrong file.
 _CODE_FLAGS = (
-    *(
-        "-O2",
-        "-gdwarf-4",
-        "-g1",
-        "-fPIC",
-        "-pthread",
-        "-fvisibility-inlines-hidden",
-        "-fvisibility=protected",
-    ),
+    *("-O2", "-gdwarf-4", "-g1", "-fPIC", "-pthread", "-pipe"),
+    *("-fvisibility-inlines-hidden", "-fvisibility=protected"),
     *("-fno-strict-aliasing", "-fno-math-errno", "-fno-optimize-sibling-calls"),
     *("-fsanitize=alignment", "-Wno-attributes", "-Wno-narrowing", "-fdiagnostics-color=never"),
 )
@@ -263,7 +256,7 @@ class _Compilation:
             result = _run([*argv, *self._header_options(), *extra, "-x", "c++", options.source])
             # The compiler spells a pre-included file "./name"; messages should spell it as the user did.
             if not options.source.startswith("./"):
-                result.stdout = re.sub(r'(?m)^(# \d+ ")\./', r"\1", result.stdout)
+                result.stdout = re.sub(r'(\n# \d+ ")\./', r"\1", result.stdout)
                 result.stderr = re.sub(r"(?m)(^|from )\./", r"\1", result.stderr)
             files = {file: from_user for _, _, file, _, from_user in regions(result.stdout, self._not_users)}
             sources = {file: read(file) for file, from_user in files.items() if from_user}

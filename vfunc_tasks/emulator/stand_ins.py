@@ -14,7 +14,7 @@ from .libraries import Library, library_of
 from .real_headers.wrappers import RealHeaders
 from .tokens import NeedsGpuError, Token, read, regions, with_macros
 
-INCLUDE = re.compile(r'^#(?:include|include_next|import) [<"]([^>"\n]*)[>"].*$', re.MULTILINE)
+INCLUDE = re.compile(r'#(?<![^\n]#)(?:include|include_next|import) [<"]([^>"\n]*)[>"].*$', re.MULTILINE)
 _WRITTEN_INCLUDE = re.compile(r"(?m)^[ \t]*#[ \t]*include[ \t]*<([^>\n]+)>")
 _HAS_INCLUDE = re.compile(r'__has_include\s*\(\s*[<"]([^>"\n]+)')
 _MISSING = re.compile(

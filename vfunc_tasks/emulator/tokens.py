@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import lru_cache
 
-MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)$', re.MULTILINE)
+# A pattern that starts with its own text is found much faster than one that starts with `^`.
+_MARKER = re.compile(r'# (?<![^\n]# )(\d+) "((?:[^"\\\n]++|\\.)*)"([ \d]*)$', re.MULTILINE)
 _TOKEN = re.compile(
     r"""(?P<gap>(?:\s+|(?<![^\n])\#[^\n]*)*)
         (?P<text>(?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
@@ -57,18 +59,19 @@ def read(path: str) -> str:
         return file.read()
 
 
-def regions(text: str, own_headers: tuple[str, ...]) -> Iterator[tuple[str, str, str, int, bool]]:
-    """Yield each line marker, the text under it, its file and first line, and whether a user wrote it."""
-    system = set()
+@lru_cache(maxsize=1)
+def regions(text: str, own_headers: tuple[str, ...]) -> list[tuple[str, str, str, int, bool]]:
+    """Each line marker, the text under it, its file and first line, and whether a user wrote it."""
+    system, parts = set(), []
     heading, start, file, line = "", 0, "<built-in>", 1
-    for found in MARKER.finditer(text):
-        yield heading, text[start : found.start()], file, line, file not in system
+    for found in _MARKER.finditer(text):
+        parts.append((heading, text[start : found.start()], file, line, file not in system))
         heading, start, line = found[0] + "\n", found.end() + 1, int(found[1])
-        file = re.sub(r"\\(.)", r"\1", found[2])
+        file = re.sub(r"\\(.)", r"\1", found[2]) if "\\" in found[2] else found[2]
         # The system flag counts only on entering a file: it also marks a system macro used in user code.
         if found[3].startswith(" 1 3") or file.startswith(own_headers):
             system.add(file)
-    yield heading, text[start:], file, line, file not in system
+    return [*parts, (heading, text[start:], file, line, file not in system)]
 
 
 def tokenize(text: str, own_headers: tuple[str, ...], only: Collection[str] | None = None) -> list[Token]:

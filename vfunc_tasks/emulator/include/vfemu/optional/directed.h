@@ -5,14 +5,25 @@
 
 namespace vfemu {
 
+// Sets the mode of rounding, and returns the one before.
+inline int round_by(int mode) {
+#ifdef __x86_64__  // `fesetround` also sets the mode of the x87 unit, which is slow
+  const unsigned status = __builtin_ia32_stmxcsr(), bits = FE_TOWARDZERO << 3;
+  __builtin_ia32_ldmxcsr((status & ~bits) | mode << 3);
+  return (status & bits) >> 3;
+#else
+  const int before = fegetround();
+  return fesetround(mode), before;
+#endif
+}
+
 // The operands and the result are volatile, so that the compiler computes between the two changes of mode.
 template <class Result, class Operand, class Compute>
 Result directed(int mode, Compute compute, Operand a, Operand b = 0, Operand c = 0) {
   const volatile Operand first = a, second = b, third = c;
-  int usual = fegetround();
-  fesetround(mode);
+  const int usual = round_by(mode);
   const volatile Result result = compute(first, second, third);
-  fesetround(usual);
+  round_by(usual);
   return result;
 }
 
