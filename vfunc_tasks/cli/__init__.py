@@ -61,7 +61,7 @@ def _run(argv: list[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # start-up makes little garbage, and collecting it costs a tenth of the time
+    gc.set_threshold(100_000)  # start-up makes little garbage, and collecting it costs a tenth of the time
     _reopen_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
