@@ -291,6 +291,37 @@ def test_each_command_gets_a_new_runner_without_importing_torch_again(lab, on):
     assert output.split()[1] == "False"
 
 
+def test_a_script_s_slow_imports_are_done_ahead_and_never_stale(lab):
+    imported = lab.write("../imported", "")
+    log = f"print(os.getpid(), file=open({str(imported)!r}, 'a'), flush=True)"
+    packages = lab.write(
+        "../installed/cupy.py", f"import os, time\nFACTOR, AT = 2, time.time()\n{log}"
+    ).parent
+    lab.env["PYTHONPATH"] = str(packages)
+    lab.write("vfunc.toml", '[targets.t]\nkernels = "k.py"')
+
+    def factor_and_age():
+        began = time.time()
+        lab.write("k.py", f"import cupy\nprint(cupy.FACTOR, cupy.AT < {began})")
+        return lab.ok("test").result["output"].split()
+
+    def waiting():
+        [helper] = helpers(lab)
+        [pid] = (pid for pid, command in descendants(helper).items() if "runtime.script" in str(command))
+        wait_for(lambda: str(pid) in imported.read_text().split())
+        return pid
+
+    assert factor_and_age() == ["2", "False"]
+    waiting()
+    assert factor_and_age() == ["2", "True"]
+    waiting()
+    lab.edit("../installed/cupy.py", "= 2,", "= 3.0,")
+    assert factor_and_age() == ["3.0", "False"]
+    os.kill(pid := waiting(), signal.SIGKILL)
+    wait_for(lambda: not is_alive(pid))
+    assert factor_and_age() == ["3.0", "False"]
+
+
 def test_a_project_in_a_with_statement_keeps_its_cases_until_the_end(lab, monkeypatch):
     for name in ("VFUNC_CACHE_DIR", "XDG_DATA_HOME"):
         monkeypatch.setenv(name, lab.env[name])

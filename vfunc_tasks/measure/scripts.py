@@ -1,5 +1,6 @@
-"""Starts Python files as programs. Under `--watch`, the next run's process does its slow imports early."""
+"""Starts Python files as programs. Between two edits, the next run's process does its slow imports."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -42,12 +43,14 @@ class Scripts:
             argv = command(self.python, "script", ["-", *modules])
             return self._processes.start(argv, "/", env, stdin=subprocess.PIPE)
 
-        if self._waiting and self._waiting[0] != (modules, env):
+        if self._waiting and (
+            self._waiting[0] != (modules, env) or self._waiting[1].child.poll() is not None
+        ):
             self.close()
         started = self._waiting[1] if self._waiting else start()
         self._waiting = (modules, env), start()
         assert started.child.stdin
-        with started.child.stdin as pipe:
+        with contextlib.suppress(BrokenPipeError), started.child.stdin as pipe:
             pipe.write(os.fsencode(spec) + b"\n")
         return self._processes.finish(started, timeout)
 

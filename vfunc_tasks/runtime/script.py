@@ -14,12 +14,16 @@ import runpy
 import sys
 import threading
 import traceback
+from typing import NoReturn
 
+from ..system.loaded_modules import LoadedModules
+from ..system.process import has_gpu_open
 from .messages import Refusal, Script, ScriptReport
 from .python_kernel import import_torch
 from .usercode import UserCode
 
 _NAME = "vfunc_script"
+_FIRST_ENVIRONMENT = dict(os.environ)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -104,14 +108,27 @@ def _run(spec: Script) -> bool:
     return True
 
 
+def _start_again(argument: str) -> NoReturn:
+    command = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    os.execve(sys.executable, [*command, argument], _FIRST_ENVIRONMENT)
+
+
+def _wait_for_spec(modules: list[str]) -> str:
+    """The process starts again if it would hold the GPU meanwhile, or has an outdated module afterwards."""
+    loaded = LoadedModules()
+    for name in modules:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    if modules and (has_gpu_open(os.getpid()) or loaded.outdated()):
+        _start_again("-")
+    path = sys.stdin.readline().strip()
+    if loaded.outdated():
+        _start_again(path)
+    return path
+
+
 def main() -> None:
-    where = sys.argv[1]
-    if where == "-":
-        for name in sys.argv[2:]:
-            with contextlib.suppress(Exception):
-                importlib.import_module(name)
-        where = sys.stdin.readline().strip()
-    with open(where) as file:
+    with open(_wait_for_spec(sys.argv[2:]) if sys.argv[1] == "-" else sys.argv[1]) as file:
         spec: Script = json.load(file)
     os.chdir(spec["cwd"])
     os.environ.update(spec["env"])

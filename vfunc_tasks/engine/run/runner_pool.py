@@ -34,7 +34,7 @@ class RunnerPool:
         if not self._executor:
             self._executor, self.folder = Executor(self.processes, self.scratch, config), self.scratch.new()
             self.case_reads, self.module_reads, self.has_user_library = None, [], False
-        self._executor.scripts.ahead = self.warm
+        self._executor.scripts.ahead = self.kept
         return self._executor
 
     def wait(self) -> None:
