@@ -8,7 +8,9 @@ from .tokens import Token, angle_depth, erase, find, level, quote
 
 _SPACES = frozenset(("__device__", "__constant__", "__managed__"))
 # These have no single definition with storage of its own, so they stay plain C++.
-_LEFT_ALONE = frozenset(("extern", "template", "inline", "constexpr", "typedef", "operator", "{"))
+_LEFT_ALONE = frozenset(
+    ("extern", "template", "inline", "constexpr", "typedef", "operator", "{", "__shared__")
+)
 # Types that start as zeros, and so need no room in the object file.
 _NUMBER = re.compile(r"bool|char|short|int|long|unsigned|float|double|u?int\d+_t|size_t|(float|u?int)[234]")
 
@@ -48,7 +50,9 @@ def _declarators(tokens: list[Token], start: int, end: int) -> list[Declarator]:
         elif depth := depth + angle_depth(word):
             continue
         elif word in ("=", ",", ";"):
-            if tokens[name - 1].word in ("::", "&"):
+            # With no type here, it follows a class's body, and what comes before that may make it constant.
+            has_type = any(token.word not in _SPACES for token in tokens[start:name])
+            if tokens[name - 1].word in ("::", "&") or not has_type:
                 return []
             found.append(Declarator(name, at))
             in_value = word == "="

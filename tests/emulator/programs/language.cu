@@ -5,6 +5,8 @@
 #include "scenario.cuh"
 
 constexpr int POISON = 0x7ffa7ffa;
+// This is read-only, though its `constexpr` is far from its name. The program must still start.
+constexpr struct Zero { __host__ __device__ operator int() const { return 0; } } __device__ zero;
 
 namespace ns {
 template <class T, int N> struct Box { T items[N]; };

@@ -172,6 +172,17 @@ __global__ void diverge(int how) {
 }
 SCENARIO(skipped) { diverge<<<1, 32>>>(0); }
 SCENARIO(two_barriers) { diverge<<<1, 32>>>(1); }
+__device__ __shared__ int handed;
+__global__ void specialize() {
+  if (threadIdx.x < 32) {
+    handed = 7;
+    __syncthreads();  // specialized
+  } else {
+    __syncthreads();
+    assert(handed == 7);
+  }
+}
+SCENARIO(specialized) { specialize<<<1, 64>>>(); }
 SCENARIO(absent_lanes) { diverge<<<1, 32>>>(2); }
 SCENARIO(outside_mask) { diverge<<<1, 32>>>(3); }
 SCENARIO(whole_shift) { diverge<<<1, 32>>>(32); }

@@ -227,8 +227,13 @@ __attribute__((cold)) void check_barrier(Worker& w) {
                         : format("the lanes in mask 0x%08x do not all use that mask here", fiber.mask));
   }
   if (!first) return;
-  Site site = first->site;
+  // A GPU counts warps at a barrier, wherever each of them is. CUDA does not promise that, so the sanitizer
+  // reports it.
+  bool warps_may_differ = !sanitizing && !w.launch.configuration.cooperative;
   for (const Fiber& fiber : w.fibers) {
+    if (warps_may_differ && fiber.state == State::at_barrier && fiber.rank / 32 > first->rank / 32)
+      first = &fiber;
+    Site site = first->site;
     if (fiber.state == State::ended)
       barrier_finding(fiber, site, "other threads wait at this barrier, but this one skipped it");
     // A negative line marks PTX's `bar.sync`, which warps may reach at different places.
