@@ -82,6 +82,18 @@ def test_of_two_canvas_uploads_the_later_counts_and_the_earlier_is_listed(read):
     ]
 
 
+def test_the_number_of_a_canvas_group_is_not_taken_for_an_id(read):
+    names = ["team_1_101_9001_k.cu", "team_2_LATE_102_9002_k.cu", "team_3_103_text.html", "a_4_9004_7_k.cu"]
+    got = read(dict.fromkeys(names, "1"))
+    assert list(got.work.values()) == [("4", None), ("101", b"1"), ("102", b"1"), ("103", None)]
+    assert [each.feedback_name for each in got.students.values()] == [
+        "a_4_9004_feedback.txt",
+        "team1_101_9001_feedback.txt",
+        "team2_LATE_102_9002_feedback.txt",
+        "",
+    ]
+
+
 def test_a_number_that_belongs_to_a_name_is_kept(read):
     files = {"a_1_10_k-1.cu": "1", "a_1_11_k-2-1.cu": "2", "a_1_12_tile-3.cuh": "3"}
     [each] = read(files, starters=["k-1.cu", "k-2.cu"], patterns=["*.cuh"]).students.values()
@@ -166,6 +178,23 @@ def test_a_moodle_students_folders_are_one_submission_under_the_uploads_name(rea
         f"Default group_assignsubmission_file{end}": ("Default group", b"4"),
     }
     assert "typed text" in got.students[f"Student One_11_assignsubmission_file{end}"].notes[0]
+
+
+def test_a_student_whose_first_name_is_a_dot_is_not_a_hidden_file(read):
+    got = read({". One_11_assignsubmission_file/k.cu": "1", "._Two_12_assignsubmission_file": ""})
+    [each] = got.students.values()
+    assert each.files == {"k.cu": b"1"} and each.feedback_name == "One_11_assignsubmission_file_feedback.txt"
+
+
+def test_each_upload_in_a_moodle_folder_is_used_or_listed(read):
+    files = {"k.cu": "1", "report.pdf": "", "new.rar": "", "hw.zip": zipped({"k.cu": "2", "Makefile": ""})}
+    got = read(
+        {f"One_11_assignsubmission_file/{name}": data for name, data in files.items()}
+        | {"One_11_assignsubmission_onlinetext/onlinetext.html": ""}
+    )
+    _, rivals, idle = got.students["One_11_assignsubmission_file"].notes
+    assert rivals == "`k.cu` was taken as `k.cu`, and not `hw.zip/k.cu`"
+    assert set(idle.removeprefix("not part of what is graded: ").split(", ")) == {"`report.pdf`", "`new.rar`"}
 
 
 def test_moodle_files_without_folders(read):

@@ -82,6 +82,19 @@ def test_everyone_who_gets_no_score_is_listed(fill):
     ]
 
 
+def test_typed_text_that_nobody_has_read_does_not_become_a_zero(fill):
+    got = fill(CANVAS, {**ONE, "three_103_link.html": 0, "w_104_text.html": 0})
+    assert got.text == FILLED
+    assert "no file to grade, so left as they were in the gradebook: three_103, w_104" in got.warnings
+
+
+@pytest.mark.parametrize("before", ["B+", "80%", "Exempt", "Needs Grading", "-", "0.00"])
+def test_a_mark_that_is_replaced_is_listed_even_if_it_is_text(fill, before):
+    got = fill(CANVAS.replace("s1,A,", f"s1,A,{before}"))
+    assert got.text == FILLED
+    assert got.warnings[-1].endswith(f" had {before}") == (before in ("B+", "80%", "Exempt"))
+
+
 def test_a_zero_is_a_score(fill):
     assert fill(CANVAS, {"a_104_1_k.cu": 0}).text == CANVAS.replace(",4.00,", ",0,")
 
@@ -99,15 +112,18 @@ def test_moodles_worksheet_in_another_language_needs_only_the_column(fill):
     assert got.text == export.replace(";;", ";2,25;")
 
 
-def test_a_name_that_a_spreadsheet_could_not_save_does_not_contradict_the_id(fill):
-    export = "Identifier,Full name,Grade\nParticipant 11,?? ?,\n"
-    assert fill(export, {"学生 一_11_assignsubmission_file/k.cu": 3}, None).text.endswith("?,3\n")
-
-
-def test_a_name_in_a_windows_code_page_does_not_contradict_the_id(fill):
-    export = "Identifier,Full name,Grade\nParticipant 11,Студент Первый,\n".encode("cp1251")
-    got = fill(export, {"Студент Первый_11_assignsubmission_file/k.cu": 3}, None)
+@pytest.mark.parametrize("code_page", ["cp1250", "cp1251", "cp1252"])
+@pytest.mark.parametrize("name", ["学生 一", "Студент Первый", "Học Viễn", "Uczeń Piąty"])
+def test_a_name_that_was_saved_in_a_windows_code_page_does_not_contradict_the_id(fill, name, code_page):
+    export = f"Identifier,Full name,Grade\nParticipant 11,{name},\n".encode(code_page, "replace")
+    got = fill(export, {f"{name}_11_assignsubmission_file/k.cu": 3}, None)
     assert got.data == export.replace(b",\n", b",3\n")
+
+
+def test_a_column_is_found_by_a_title_that_excel_saved(fill):
+    title = "Lab 1 \N{EN DASH} “GPU”"
+    got = fill(CANVAS.replace("Lab 1", title).encode("cp1252"), column=title)
+    assert got.data == FILLED.replace("Lab 1", title).encode("cp1252")
 
 
 def test_moodles_blind_marking_has_no_names(fill):
@@ -196,6 +212,11 @@ def test_a_formula_in_the_export_stays_and_is_pointed_out(fill):
             "Identifier,Group,Grade\nParticipant 1,A-1,\nParticipant 2,A_1,\n",
             {"scores": {"A 1_7_assignsubmission_file/k.cu": 1}, "column": None},
             "several of the groups",
+        ),
+        (
+            "Identifier,Full name,Group,Grade\nParticipant 7,?? ?,? 1,\n",
+            {"scores": {"组 2_7_assignsubmission_file/k.cu": 1}, "column": None},
+            "another name",
         ),
         (CANVAS, {"groups": CANVAS}, "does not list the members of groups"),
         (CANVAS, {"groups": ROSTER + "One,101,,,,Team B,8,\n"}, "both `Team A` and `Team B`"),

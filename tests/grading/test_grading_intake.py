@@ -1,6 +1,7 @@
 """Submissions as students hand them in."""
 
 import contextlib
+import re
 import unicodedata
 
 import pytest
@@ -19,14 +20,14 @@ def taken_from(path, starters, patterns=(), is_free=bool):
 
 @pytest.fixture(params=["folder", "zip", "zip in a folder"])
 def take(request, lab):
-    def take(files, starters=(WANTED,), patterns=()):
+    def take(files, starters=(WANTED,), patterns=(), own="src/given.cuh"):
         if request.param == "folder":
             for name, data in files.items():
                 lab.write(f"s/{name}", data)
         else:
             lab.write("s.zip" if request.param == "zip" else "s/work.zip", zipped(files))
         path = lab.root / ("s.zip" if request.param == "zip" else "s")
-        return taken_from(path, list(starters), patterns, lambda path: path != "src/given.cuh")
+        return taken_from(path, list(starters), patterns, lambda path: path != own)
 
     return take
 
@@ -106,6 +107,27 @@ def test_an_archive_within_that_cannot_be_opened_is_not_a_zero(take, name, cause
     lacking = take({name: b"cut"}).lacking[WANTED]
     assert lacking["status"] == "error" and f"{name}`, which cannot be opened: {cause}" in lacking["message"]
     assert take({name: b"cut", WANTED: TEXT}) == ({WANTED: TEXT}, {}, [])
+
+
+def test_zips_within_zips_are_opened_up_to_a_limit(take):
+    files = {WANTED: TEXT}
+    for depth in range(1, 10):
+        files = {"in.zip": zipped(files), "report.pdf": b""}
+        if depth == 3:
+            assert take(files).files == {WANTED: TEXT}
+    assert "too many zips" in take(files).lacking[WANTED]["message"]
+
+
+def test_other_versions_of_a_file_are_listed_but_not_the_courses_own_files(take):
+    names = ("k.cu", "k (1).cu", "k_final.cu", "k_test.cu", "keys.cu", "k.o")
+    [note] = take({f"hw/src/{name}": TEXT for name in names}, ["src/k.cu"], own="src/k_test.cu").notes
+    assert re.findall(r"/src/(.*?)`", note) == ["k (1).cu", "k_final.cu"]
+
+
+def test_a_file_is_listed_although_only_an_exercise_that_is_left_out_would_mention_it(lab):
+    one = download.one(str(lab.write("s.zip", zipped({"a.cu": "", "a_2.cu": ""}))), [])
+    taken = intake.take(one, ["a.cu", "b.cu"], [], bool, left_out={"b.cu"})
+    assert taken.notes == ["not part of what is graded: `a_2.cu`"]
 
 
 def test_a_students_own_header_that_is_not_taken_is_named(take):

@@ -74,7 +74,7 @@ def test_canvas(course):
     run = grade(course, "submissions.zip", "--column", "Lab 1")
     assert run.code == 5
     assert scores(run) == {"101": (10, False), "102": (7.5, True), "103": (0, False), "104": (0, False)}
-    expected = CANVAS.replace("s1,A,", "s1,A,10").replace("s2,A,", "s2,A,7.5").replace("s3,A,", "s3,A,0")
+    expected = CANVAS.replace("s1,A,", "s1,A,10").replace("s2,A,", "s2,A,7.5")
     assert written(course, "gradebook.csv") == expected.encode()
     assert feedback(course) == {
         "one_101_9001_feedback.txt": "Score: 10 / 10",

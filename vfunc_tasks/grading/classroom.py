@@ -205,7 +205,7 @@ class Classroom:
         self, submission: Submission, copy: ProjectCopy, session: Session, stopped: threading.Event
     ) -> Graded:
         course, store, reads = self._course, self._project.store, self._project.reads
-        taken = intake.take(submission, self._starters, course.patterns, self._is_free)
+        taken = intake.take(submission, self._starters, course.patterns, self._is_free, self._left_out)
         contents = {path: digest_of(data) for path, data in taken.files.items()}
         key = key_of(["grade", FORMAT, self._key, submission.name, contents, taken.lacking, taken.notes])
         if (known := store.load(f"projects/{key}")) and reads.hold(known["reads"]):
@@ -217,10 +217,7 @@ class Classroom:
             evidence.fault = recent[0]
         else:
             self._run(taken, evidence, copy, session, stopped)
-        needed = {each["message"] for path, each in taken.lacking.items() if path not in self._left_out}
-        unasked = {each["message"] for each in taken.lacking.values()} - needed
-        notes = (note for note in taken.notes if note not in unasked)
-        grade = scoring.grade(course, evidence, submission.name, notes)
+        grade = scoring.grade(course, evidence, submission.name, taken.notes)
         _make_lasting(submission.name, evidence)
         graded = Graded(
             grade=grade, results=evidence.results, device=evidence.device, missing=evidence.missing

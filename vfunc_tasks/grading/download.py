@@ -3,14 +3,13 @@
 import contextlib
 import itertools
 import os
-import posixpath
 import zipfile
 from collections.abc import Callable
 
 from ..errors import UsageError
 from ..plan.sources import HEADERS
 from . import listing
-from .listing import DAMAGE, Entry, Reader, folded
+from .listing import DAMAGE, Entry, Reader, base_names, folded
 from .platforms import PLAIN, PLATFORMS
 from .platforms.platform import Part, Platform, Submission
 
@@ -23,7 +22,7 @@ def one(path: str, starters: list[str]) -> Submission:
     """A single file may still have the prefix that a platform gave it."""
     if not os.path.exists(path):
         raise UsageError(f"there is no folder, zip or file `{path}`")
-    entry, wanted = listing.on_disk(path), _wanted(starters)
+    entry, wanted = listing.on_disk(path), base_names(starters)
     if entry.holds_files:
         return _plain(entry)
     parts = [] if folded(entry.name) in wanted else _recognise([entry], "")[1]
@@ -36,7 +35,7 @@ def find(
     path: str, starters: list[str], left_out: list[str], warn: Warn, stack: contextlib.ExitStack
 ) -> tuple[Platform, list[Submission]]:
     """Entries whose real paths are in `left_out` are skipped. `stack` keeps a zip open for reading."""
-    wanted = _wanted(starters)
+    wanted = base_names(starters)
     name, entries = _in_folder(path, left_out) if os.path.isdir(path) else _in_zip(path, wanted, stack)
     entries.sort(key=lambda entry: (folded(entry.name), entry.name))
     platform, parts = _recognise(entries, name)
@@ -49,8 +48,7 @@ def find(
         what = f"named in {platform.name}'s way" if parts else "a folder"
         warn(f"neither {what} nor a zip, so not graded: {strays}")
     found = [(each[0].entry.name, _assemble(each, wanted)) for each in students]
-    uploaded = (any(part.kind == "work" for part in _latest(each)) for each in students)
-    if empty := ", ".join(each.name for (_, each), some in zip(found, uploaded, strict=True) if not some):
+    if empty := ", ".join(each.name for _, each in found if not each.has_upload):
         warn(f"no file was uploaded, so look for typed text or a link: {empty}")
     found += [(entry.name, _plain(entry)) for entry in others if entry.holds_files]
     if len(found) == 1 and not parts:
@@ -85,12 +83,8 @@ def _has_rivals(parts: list[Part], wanted: set[str]) -> bool:
     held: list[str] = []
     for part in (part for part in parts if renamed_from.isdisjoint(part.names[:1])):
         with contextlib.suppress(listing.Unusable, *DAMAGE), contextlib.ExitStack() as stack:
-            held += wanted & _wanted(list(listing.listing({"": part.entry}, {}, stack).files))
+            held += wanted & base_names(listing.listing({"": part.entry}, {}, wanted, stack).files)
     return len(set(held)) < len(held)
-
-
-def _wanted(starters: list[str]) -> set[str]:
-    return {folded(posixpath.basename(path)) for path in starters}
 
 
 def _limit(path: str, count: int, most: int) -> None:
@@ -149,11 +143,6 @@ def _plain(entry: Entry) -> Submission:
     return Submission(entry.title, entry.title, {"": entry}, {})
 
 
-def _latest(parts: list[Part]) -> list[Part]:
-    last = max(part.attempt for part in parts)
-    return [part for part in parts if part.attempt == last]
-
-
 def _superseded(earlier: Part, later: Part) -> str:
     return f"`{later.entry.name}` counts, and not the earlier `{earlier.entry.name}`"
 
@@ -173,8 +162,9 @@ def _holders(parts: list[Part], notes: list[str]) -> list[Part]:
 
 def _assemble(every: list[Part], wanted: set[str]) -> Submission:
     """One student's parts as a submission. One that has a folder or zip is named after it."""
-    parts = sorted(_latest(every), key=lambda part: (part.kind == "work", part.upload), reverse=True)
-    first, notes = parts[0], list[str]()
+    every = sorted(every, key=lambda part: (part.attempt, part.kind == "work", part.upload), reverse=True)
+    first, notes = every[0], list[str]()
+    parts = [part for part in every if part.attempt == first.attempt]
     if earlier := sorted({part.attempt for part in every} - {first.attempt}):
         notes.append(f"the attempt of {first.attempt} counts, and not that of {' or '.join(earlier)}")
     notes += [
@@ -189,7 +179,8 @@ def _assemble(every: list[Part], wanted: set[str]) -> Submission:
     loose = _loose_files([p for p in parts if p.kind == "work" and not p.entry.holds_files], wanted, notes)
     by_id = first.id if first.label in ("", first.id) else f"{first.label}_{first.id}"
     name = next((part.entry.title for part in held if part.kind == first.kind), by_id)
-    return Submission(name, first.id, holders, loose, first.label, first.late, first.feedback_name, notes)
+    whole = Submission(name, first.id, holders, loose, first.label, first.late, first.feedback_name, notes)
+    return whole._replace(has_upload=first.kind == "work", is_folder_of_uploads=first.is_folder_of_uploads)
 
 
 def _loose_files(parts: list[Part], wanted: set[str], notes: list[str]) -> dict[str, Reader]:

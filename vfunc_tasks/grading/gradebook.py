@@ -16,6 +16,7 @@ from .sheet import Row, Sheet
 _NUMBER = re.compile(r"-?\d+(?:([.,])\d+)?")
 _TWO_DECIMALS = re.compile(r"\d+([.,])\d\d")  # as the platforms write scores
 _ROUNDED_ID = re.compile(r"\d(?:[.,]\d+)?E\+\d+", re.IGNORECASE)
+_PLACEHOLDERS = ("", "-", "needs grading", "in progress")
 _FORMULA = re.compile(r"\s*(?:[=@]\S|[+-][A-Za-z]+[(|])")
 
 
@@ -27,6 +28,11 @@ def _id(cell: str) -> str:
 
 def _number(cell: str) -> float | None:
     return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def _is_mark(cell: str) -> bool:
+    """Whether the cell holds something that a teacher would miss, which may be text such as `B+`."""
+    return _number(cell) != 0 and folded(cell) not in _PLACEHOLDERS
 
 
 class Gradebook:
@@ -58,6 +64,7 @@ class Gradebook:
         self._shortened: list[str] = []
         self._groups, self._members_without_rows = Groups(groups, _id) if groups else None, list[str]()
         self._rows = {each.name: self._match(each) for each in submissions}
+        self._without_upload = {each.name for each in submissions if not each.has_upload}
         self._require_one_submission_for_each_row(submissions)
         self._warn_of_export(points)
         if self._groups:
@@ -199,10 +206,13 @@ class Gradebook:
     def filled(self, grades: dict[str, Grade]) -> bytes:
         """The export with each complete score in it. Warnings list the rest."""
         mark, column = self._decimal_mark(), self._column
-        cells, unfinished, excused, replaced = [], [], [], []
+        cells, unfinished, unread, excused, replaced = [], [], [], [], []
         for name, rows in self._rows.items():
             if rows and not scoring.is_complete(grades[name]):
                 unfinished.append(name)
+                continue
+            if rows and name in self._without_upload and not grades[name]["score"]:
+                unread.append(name)
                 continue
             for row in rows:
                 score, before = grades[name]["score"], row.cell(column)
@@ -210,12 +220,13 @@ class Gradebook:
                     excused.append(self._who(row))
                 elif _number(before) != score:
                     cells.append((row, f"{score:.10g}".replace(".", mark)))
-                    replaced += [f"{self._who(row)} had {before}"] if _number(before) else []
+                    replaced += [f"{self._who(row)} had {before}"] if _is_mark(before) else []
         matched = {row.line for rows in self._rows.values() for row in rows}
         students = (row for row in self._sheet.rows if self._own_id(row.cell(self._id_columns[0])))
         absent = (self._who(row) for row in students if row.line not in matched)
         self._list("no submission, so left as they were in the gradebook", absent)
         self._list("not fully graded, so left as they were in the gradebook", unfinished)
+        self._list("no file to grade, so left as they were in the gradebook", unread)
         self._list("excused, so left as they were in the gradebook", excused)
         self._list("no row in the gradebook", (name for name, rows in self._rows.items() if not rows))
         self._list("scores that are replaced in the gradebook", replaced)

@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, TypedDict, final
@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple, TypedDict, final
 from ..cache.files import is_glob
 from ..plan import scan
 from ..plan.sources import ARCHIVES, COMPILED, HEADERS
-from .listing import DAMAGE, Listing, Reader, Unusable, cause, folded, listing
+from .listing import DAMAGE, Listing, Reader, Unusable, base_names, cause, folded, listing
 from .platforms.platform import Submission
 
-MAX_FILES, MAX_FILE_BYTES = 200, 4 << 20
+MAX_FILES, MAX_FILE_BYTES, MOST_LISTED = 200, 4 << 20, 20
 _PLAIN_PATH = re.compile(r"\w[\w .+-]{0,99}(/\w[\w .+-]{0,99})*")
 
 
@@ -78,14 +78,18 @@ def _candidates(wanted: str, starters: list[str], given: list[str]) -> list[str]
     return [path for path, rank in ranks.items() if rank == min(ranks.values())]
 
 
+def _some(paths: list[str], most: int = 3) -> str:
+    more = f" and {len(paths) - most:,} more" if paths[most:] else ""
+    return ", ".join(f"`{path[-120:]}`" for path in paths[:most]) + more
+
+
 def _missing_message(wanted: str, unused: list[str]) -> str:
     def nearness(path: str) -> float:
         theirs, ours = (folded(posixpath.basename(each))[:200] for each in (path, wanted))
         return SequenceMatcher(None, theirs, ours).ratio()
 
-    near = ", ".join(f"`{path[-120:]}`" for path in sorted(unused[:500], key=nearness, reverse=True)[:3])
-    more = f" and {len(unused) - 3:,} more" if unused[3:] else ""
-    return f"`{wanted}` was not handed in" + (f"; you handed in {near}{more}" if near else "")
+    near = _some([*sorted(unused[:500], key=nearness, reverse=True), *unused[500:]])
+    return f"`{wanted}` was not handed in" + (f"; you handed in {near}" if near else "")
 
 
 def _matches_glob(parts: list[str], pattern: list[str]) -> bool:
@@ -128,36 +132,68 @@ def _left_behind(files: dict[str, bytes], unused: list[str], is_free: Callable[[
 
 
 def take(
-    submission: Submission, starters: list[str], patterns: list[str], is_free: Callable[[str], bool]
+    submission: Submission,
+    starters: list[str],
+    patterns: list[str],
+    is_free: Callable[[str], bool],
+    left_out: Collection[str] = (),
 ) -> Taken:
-    """`is_free` says whether a submission may add a file, other than a starter, at a path."""
+    """`is_free` says whether a submission may add a file, other than a starter, at a path.
+
+    The starters in `left_out` are not being graded, so no note says that they are lacking.
+    """
     with contextlib.ExitStack() as stack:
         try:
-            listed = listing(submission.holders, submission.loose, stack)
+            listed = listing(submission.holders, submission.loose, base_names(starters), stack)
         except (Unusable, *DAMAGE) as error:
             why = f"the submission cannot be opened: {cause(error)}"
             lacking: dict[str, NotRun] = {path: {"status": "error", "message": why} for path in starters}
             return Taken({}, lacking, [*submission.notes, why])
         taken = _take(listed, starters, patterns, is_free)
-    return taken._replace(notes=[*submission.notes, *taken.notes, *_passed_over(submission, listed, taken)])
+    taken.notes.extend(each["message"] for path, each in taken.lacking.items() if path not in left_out)
+    passed_over = _passed_over(submission, listed, taken, is_free)
+    return taken._replace(notes=[*submission.notes, *taken.notes, *passed_over])
 
 
-def _passed_over(submission: Submission, listed: Listing, taken: Taken) -> Iterator[str]:
-    """Notes on the loose files that nothing was taken from, unless another note names them."""
+def _is_upload(path: str, submission: Submission, listed: Listing) -> bool:
+    """Whether this file of a folder was uploaded by itself, and is not a zip that was opened."""
+    if not submission.is_folder_of_uploads or path.partition("/")[0] in submission.holders:
+        return False
+    is_opened = path.lower().endswith(".zip") and any(each.startswith(f"{path}/") for each in listed.files)
+    return not (is_opened or ".zip/" in path.lower())
+
+
+def _is_other_version(path: str, names: set[str], is_free: Callable[[str], bool]) -> bool:
+    """Whether it is named like `k (1).cu` or `k_final.cu` beside `k.cu`, and is not one of the course's."""
+    parts = path.split("/")
+    patterns = (
+        rf"{re.escape(stem)}[\W\d_].*{re.escape(end)}" for stem, end in map(posixpath.splitext, names)
+    )
+    is_alike = any(re.fullmatch(pattern, folded(parts[-1])) for pattern in patterns)
+    return is_alike and all(is_free("/".join(parts[start:])) for start in range(len(parts)))
+
+
+def _passed_over(
+    submission: Submission, listed: Listing, taken: Taken, is_free: Callable[[str], bool]
+) -> Iterator[str]:
+    """Notes on the uploads and other versions that nothing was taken from, unless another note names them."""
     for name in listed.shadowed:
         yield f"`{name}` was handed in both by itself and in a zip or folder, whose copy counts"
-    used = {folded(posixpath.basename(path)) for path in (*taken.files, *taken.lacking)}
+    used = base_names([*taken.files, *taken.lacking])
     # A header may be listed under two names, and either may be the one that was taken.
     wanted = {read for name, read in submission.loose.items() if folded(name) in used}
-    idle = {read: f"`{name}`" for name, read in submission.loose.items() if read not in wanted}
-    if names := [name for name in idle.values() if not any(name in note for note in taken.notes)]:
-        yield f"not part of what is graded: {', '.join(names)}"
+    idle = {read: name for name, read in submission.loose.items() if read not in wanted}
+    unused = (p for p in listed.files if p not in submission.loose and not base_names([p]) & used)
+    held = [p for p in unused if _is_upload(p, submission, listed) or _is_other_version(p, used, is_free)]
+    said = " ".join(taken.notes)
+    if names := [name for name in (*idle.values(), *held) if f"`{name[-120:]}`" not in said]:
+        yield f"not part of what is graded: {_some(names, MOST_LISTED)}"
 
 
 def _take(listed: Listing, starters: list[str], patterns: list[str], is_free: Callable[[str], bool]) -> Taken:
     given, closed = listed.files, listed.closed
     taken, origins = Taken({}, {}, []), {}
-    names = {folded(posixpath.basename(path)) for path in starters}
+    names = base_names(starters)
     plausible = [path for path in given if folded(posixpath.basename(path)) in names]
     matches = {wanted: _candidates(wanted, starters, plausible) for wanted in starters}
     matched = {path for paths in matches.values() for path in paths}
@@ -179,7 +215,8 @@ def _take(listed: Listing, starters: list[str], patterns: list[str], is_free: Ca
         taken.files[wanted], origins[wanted] = versions.pop(), paths[0]
         others = [path for path in plausible if path not in matched and _likeness(path, wanted)]
         if others or posixpath.basename(paths[0]) != posixpath.basename(wanted):
-            taken.notes.append(f"`{paths[0]}` was taken as `{wanted}`")
+            rivals = f", and not {_some(others)}" if others else ""
+            taken.notes.append(f"`{paths[0]}` was taken as `{wanted}`{rivals}")
     for to, path in _additional_files(unused, origins, patterns):
         clashes = any(f"{to}/".startswith(f"{p}/") or p.startswith(f"{to}/") for p in taken.files)
         if len(taken.files) >= MAX_FILES + len(starters):
@@ -191,5 +228,4 @@ def _take(listed: Listing, starters: list[str], patterns: list[str], is_free: Ca
         except Unusable as problem:
             taken.notes.append(f"`{path}` cannot be taken: {problem}")
     taken.notes.extend(_left_behind(taken.files, unused, is_free))
-    taken.notes.extend(verdict["message"] for verdict in taken.lacking.values())
     return taken

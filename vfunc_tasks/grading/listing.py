@@ -34,11 +34,17 @@ def decoded(name: str) -> str:
 
 
 def is_junk(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+    """Someone who has only one name may be enrolled as `. NAME`, which is no hidden file."""
+    is_hidden = name.startswith(".") and not name.startswith((". ", "., "))
+    return is_hidden or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
 
 
 def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()
+
+
+def base_names(paths: Iterable[str]) -> set[str]:
+    return {folded(os.path.basename(path)) for path in paths}
 
 
 def _read_file(path: str, most: int) -> bytes:
@@ -153,13 +159,21 @@ class Listing(NamedTuple):
     shadowed: list[str]  # loose files that are left out, since a folder or zip has one of that name
 
 
-def listing(holders: dict[str, Entry], loose: dict[str, Reader], stack: contextlib.ExitStack) -> Listing:
+def _next_zips(names: Iterable[str], tried: set[str]) -> list[str]:
+    zips = [name for name in names if name.lower().endswith(".zip") and name not in tried]
+    return zips[: MAX_INNER_ZIPS - len(tried)]
+
+
+def listing(
+    holders: dict[str, Entry], loose: dict[str, Reader], wanted: set[str], stack: contextlib.ExitStack
+) -> Listing:
     """A submission's files. Those of a holder are listed below its key, which is empty for the main one.
 
-    A zip inside a submission counts as a folder, since course sites nest them.
+    A zip inside a submission counts as a folder, since course sites nest them. A zip inside that one is
+    opened only while one of the `wanted` names is lacking.
     """
     found: dict[str, Reader] = {}
-    closed, opened = dict[str, str](), set[str]()
+    closed, tried = dict[str, str](), set[str]()
 
     def add(prefix: str, entries: Files) -> None:
         for name, read in entries:
@@ -177,17 +191,20 @@ def listing(holders: dict[str, Entry], loose: dict[str, Reader], stack: contextl
             if len(holders) == 1 and not loose:
                 raise
             closed[name or holder.name] = cause(error)
-    for name in [name for name in found if name.lower().endswith(".zip")][:MAX_INNER_ZIPS]:
-        try:
-            add(f"{name}/", in_zip(_zip_in_memory(found[name])))
-            opened.add(name)
-        except (Unusable, *DAMAGE) as error:
-            closed[name] = cause(error)
-    for name in (name for name in found if name not in opened):
+    while zips := _next_zips(found, tried):
+        tried.update(zips)
+        for name in zips:
+            try:
+                add(f"{name}/", in_zip(_zip_in_memory(found[name])))
+            except (Unusable, *DAMAGE) as error:
+                closed[name] = cause(error)
+        if wanted <= base_names([*found, *loose]):
+            break
+    for name in (name for name in found if name not in tried):
         if name.lower().endswith((".zip", *_UNOPENED)):
             is_zip = name.lower().endswith(".zip")
             closed.setdefault(name, "there are too many zips" if is_zip else _ONLY_ZIPS)
-    held = {folded(os.path.basename(name)) for name in found}
+    held = base_names(found)
     shadowed = [name for name in loose if folded(name) in held]
     found |= {name: read for name, read in loose.items() if name not in shadowed}
     phrases = [f"`{name[-120:]}`, which cannot be opened: {why}" for name, why in closed.items()]

@@ -1,6 +1,7 @@
 """A CSV file in which cells can be replaced while every other byte stays as it was."""
 
 import codecs
+import contextlib
 import csv
 import io
 import itertools
@@ -43,10 +44,10 @@ def _read(path: str) -> bytes:
 def _decoded(data: bytes) -> tuple[str, str]:
     """The text, with its BOM, and an encoding that gives the same bytes back, as Latin-1 does for any."""
     marked = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-    try:
-        return data.decode(encoding := marked.get(data[:2], "utf-8")), encoding
-    except UnicodeDecodeError:
-        return data.decode("latin-1"), "latin-1"
+    for encoding in (marked.get(data[:2], "utf-8"), "cp1252"):
+        with contextlib.suppress(UnicodeDecodeError):
+            return data.decode(encoding), encoding
+    return data.decode("latin-1"), "latin-1"
 
 
 class Sheet:
@@ -54,7 +55,6 @@ class Sheet:
         """The header is the first row that `is_header` accepts in lower case, or else the first full one."""
         self.path = path
         text, self._encoding = _decoded(_read(path))
-        self.is_unicode = self._encoding != "latin-1"  # if not, only its ASCII is known for certain
         if "\0" in text:
             raise UsageError(f"`{path}` is not text that vfunc can read", _SAVE_AS_CSV)
         self._bom = "\ufeff" if text.startswith("\ufeff") else ""
@@ -104,6 +104,10 @@ class Sheet:
                 message = f"{self.path}:{row.line}: this row has more cells than the header"
                 raise UsageError(message, "put quotation marks around a cell that contains the separator")
         return [row for row in rows if any(cell.strip() for cell in row.cells)]
+
+    def is_certain(self, word: str) -> bool:
+        """A code page is only guessed, and a spreadsheet saves a letter that the page lacks as `?`."""
+        return not {"?", "\ufffd"} & set(word) and (word.isascii() or self._encoding.startswith("utf"))
 
     def columns(self, *titles: str) -> list[int]:
         """The columns that have these titles, which are given in lower case."""

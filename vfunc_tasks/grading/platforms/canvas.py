@@ -1,6 +1,7 @@
 """Canvas: `NAME[_LATE]_USER_UPLOAD_FILE` for each file, and the gradebook's CSV."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from ..listing import Entry
@@ -8,10 +9,12 @@ from ..sheet import Sheet
 from .platform import Part, Platform
 
 # An anonymous assignment has no name, and `anon_XXXXX` for the user. Older versions write `late`.
-_FILE = re.compile(
-    r"(?P<prefix>(?:(?=(?:LATE_)?anon_)|(?P<label>[^\s.]*?)_)(?P<late>LATE_|late_)?(?P<id>anon_[^\W_]{5}|\d+))_"
+_AFTER_NAME = (
+    r"(?P<late>LATE_|late_)?(?P<id>anon_[^\W_]{5}|\d+))_"
     r"(?:(?P<upload>\d{1,20})_(?P<name>.+)|(?:text|link)\.html)"
 )
+_FILE = re.compile(r"(?P<prefix>(?:(?=(?:LATE_)?anon_)|(?P<label>[^\s.]*?)_)" + _AFTER_NAME)
+_NUMBERED_FILE = re.compile(r"(?P<prefix>(?P<label>(?P<series>[^\s.]+?)_\d\d?)_" + _AFTER_NAME)
 # Canvas renames a file if the student has uploaded one of that name before.
 _SUFFIX = re.compile(r"(.+?)-(?:\d+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})((?:\.\w+)*)")
 _ASSIGNMENT = re.compile(r"(.*) \(\d+\)", re.DOTALL)
@@ -23,12 +26,24 @@ def _names(name: str) -> Iterator[str]:
         yield (name := match[1] + match[2])
 
 
+def _matches(entries: list[Entry]) -> Iterator[tuple[Entry, re.Match[str]]]:
+    """The first number is the user's id, unless it counts a series of groups, as in `team_1` and `team_2`."""
+    files = [(entry, _NUMBERED_FILE.fullmatch(entry.name)) for entry in entries if not entry.is_folder]
+    sizes = Counter(series for series, _ in {match.group("series", "label") for _, match in files if match})
+    for entry, numbered in files:
+        match = numbered if numbered and sizes[numbered["series"]] > 1 else _FILE.fullmatch(entry.name)
+        # In a quiz's download, the first number is the question's.
+        if match and "_question_" not in match["prefix"]:
+            yield entry, match
+
+
 def _part(entry: Entry, match: re.Match[str]) -> Part:
     part = Part(entry, match["label"] or "", match["id"], late=bool(match["late"]))
     if not match["upload"]:
         return part._replace(kind="text")
     # Canvas finds the submission by the first two numbers in the name of a file that is sent back.
-    feedback_name = f"{match['prefix']}_{match['upload']}_feedback.txt"
+    label = re.sub(r"_(?=\d+$)", "", part.label)
+    feedback_name = f"{label}{match['prefix'].removeprefix(part.label)}_{match['upload']}_feedback.txt"
     names = tuple(_names(match["name"]))
     return part._replace(names=names, upload=int(match["upload"]), feedback_name=feedback_name)
 
@@ -41,9 +56,7 @@ class Canvas(Platform):
     has_own_ids = has_common_names = True
 
     def parts(self, entries: list[Entry], download: str) -> list[Part]:
-        matches = ((entry, _FILE.fullmatch(entry.name)) for entry in entries if not entry.is_folder)
-        # In a quiz's download, the first number is the question's.
-        parts = [_part(entry, m) for entry, m in matches if m and "_question_" not in m["prefix"]]
+        parts = [_part(entry, match) for entry, match in _matches(entries)]
         # `lab_1_1001_a.zip` and `lab_1_1002_b.zip` are two students whose zips a teacher named.
         all_alike = len({part.label for part in parts}) == 1 and bool(parts[0].label)
         shared_ids = len({part.id for part in parts}) < len(parts)

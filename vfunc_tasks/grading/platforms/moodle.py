@@ -12,6 +12,7 @@ _ENTRY = re.compile(
     r"(?P<label>.*?)(?:_(?P<id>\d+))?_assignsubmission_(?P<plugin>[a-z0-9]+)(?:_(?P<name>.*))?"
 )
 _PARTICIPANT = re.compile(r"\D+(\d+)")  # `Participant 12`, in the teacher's language
+_GROUP_TITLES = ("group", "gruppe", "groupe", "grupo", "gruppo", "groep")
 
 
 def _words(text: str) -> str:
@@ -21,16 +22,16 @@ def _words(text: str) -> str:
 
 def _part(entry: Entry, match: re.Match[str]) -> Part:
     label, number = match["label"], match["id"]
+    # Moodle takes the id from between the first two underscores, and ignores a file that starts with . or ~
+    returned = f"{label.replace('_', ' ').lstrip('.~ ')}_{number}_assignsubmission_file_feedback.txt"
     return Part(
         entry,
         label,
         number or label,
         kind="work" if match["plugin"] == "file" else "text",
         names=(match["name"],) if match["name"] and not entry.is_folder else (),
-        # Moodle takes the id from between the first two underscores.
-        feedback_name=f"{label.replace('_', ' ')}_{number}_assignsubmission_file_feedback.txt"
-        if number
-        else "",
+        feedback_name=returned if number else "",
+        is_folder_of_uploads=entry.is_folder,
     )
 
 
@@ -59,7 +60,7 @@ class Moodle(Platform):
         return match[1] if (match := _PARTICIPANT.fullmatch(cell)) else ""
 
     def group_rows(self, sheet: Sheet, submission: Submission) -> list[Row]:
-        if not (columns := sheet.columns("group", "gruppe", "groupe", "grupo", "gruppo", "groep")):
+        if not (columns := sheet.columns(*_GROUP_TITLES)):
             return []
         rows = sheet.grouped(columns[0], _words).get(_words(submission.label or submission.name), [])
         if len({row.cell(columns[0]) for row in rows}) > 1:
@@ -71,10 +72,12 @@ class Moodle(Platform):
         """Groups and participants are numbered separately, so the names must have a word in common."""
         english = sheet.columns("identifier")
         columns = sheet.columns(*self.name_titles) if english else [1]
-        name = [word for column in columns for word in _words(row.cell(column)).split()]
-        name = [word for word in name if sheet.is_unicode or word.isascii()]
+        spelt = (word for column in columns for word in row.cell(column).split())
+        name = _words(" ".join(filter(sheet.is_certain, spelt))).split()
+        if not (name or sheet.columns(*_GROUP_TITLES)):
+            return False
         blind = _words(row.cell(english[0] if english else 0).rstrip("0123456789")).split()  # `Participant`
-        return bool(name) and not {*name, *blind} & set(_words(submission.label or "").split())
+        return not {*name, *blind} & set(_words(submission.label or "").split())
 
     def assignments(self, sheet: Sheet) -> dict[int, str]:
         return {column: sheet.titles[column] for column in sheet.columns("grade")}

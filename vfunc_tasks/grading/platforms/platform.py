@@ -20,6 +20,7 @@ class Part(NamedTuple):
     late: bool = False
     feedback_name: str = ""  # the name under which the platform takes back a file about this part
     notes: tuple[str, ...] = ()
+    is_folder_of_uploads: bool = False  # the platform made it, around files that were uploaded one by one
 
 
 class Submission(NamedTuple):
@@ -31,6 +32,8 @@ class Submission(NamedTuple):
     late: bool = False
     feedback_name: str = ""
     notes: Sequence[str] = ()
+    has_upload: bool = True  # False if there is at most typed text or a link
+    is_folder_of_uploads: bool = False  # as for a part
 
 
 class Platform:
