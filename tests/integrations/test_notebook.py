@@ -104,6 +104,8 @@ def test_a_cell_is_a_targets_kernel_and_its_text_stays_text(lab, notebook):
         "results"
     ]
     assert (result["kernel"], result["status"]) == ("k", "wrong")
+    demo = "def scale(x, y, n): pass\nif __name__ == '__main__': print()"
+    assert "reference checks it" in notebook.run(f"%%vfunc test --on cpu\n{demo}")["text/html"]
     for line, said in [
         ("serve", "takes one of"),
         ("test --watch", "for a terminal"),

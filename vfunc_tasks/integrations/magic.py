@@ -90,7 +90,8 @@ def _carry_out(line: str, cell: str | None, sessions: SessionPool, status: Any) 
         from .cells import with_cell
 
         request = request_for(options)
-        page = _run_kernels(request if cell is None else with_cell(request, cell), options, sessions, report)
+        request = request if cell is None else with_cell(request, cell, report.warn)
+        page = _run_kernels(request, options, sessions, report)
     else:
         page = _write_report(options, report)
     if form != "text":
