@@ -144,9 +144,7 @@ class Project:
         against: str | None = None,
     ) -> Iterator[Result]:
         chosen = arguments.selection(target, kernel, case, sources, like, sample)
-        options = arguments.run_options(params, seed, timeout)._replace(
-            timer=timer, warm=warm, against=against
-        )
+        options = arguments.run_options(params, seed, timeout, timer, warm)._replace(against=against)
         return self._results(self._request(BENCH, chosen, arch, options, on, jobs, fresh))
 
     def sanitize(
@@ -210,7 +208,7 @@ class Project:
     ) -> Iterator[Result]:
         """Yields the winners. `budget` is a number of variants, or a time such as `"90s"`."""
         chosen = arguments.selection(target, kernel, case, sources, like)
-        options = arguments.run_options(params, seed, timeout)._replace(timer=timer, warm=warm)
+        options = arguments.run_options(params, seed, timeout, timer, warm)
         limit = Budget() if budget is None else Budget.parse(budget)
         return self._results(
             self._request(TUNE, chosen, arch, options, on, jobs, fresh)._replace(budget=limit)
@@ -265,6 +263,8 @@ class Project:
         jobs: int | None,
         fresh: bool,
     ) -> Request:
+        if not isinstance(on, str | None):
+            raise UsageError(f"`on` is text, as for --on, and is given {type(on).__name__}")
         build, jobs = self._build._replace(archs=arguments.selectors(arch)), arguments.whole("jobs", jobs, 1)
         return Request(
             command, self._directory, selection, build=build, run=options, on=on, jobs=jobs, fresh=fresh

@@ -195,6 +195,8 @@ print(winner.kernel, winner.median_us)
         ({"params": {"n": float("nan")}}, "one number"),
         ({"params": [("n", 1)]}, "maps names to values"),
         ({"timeout": 0}, "seconds above 0"),
+        ({"timer": "event"}, '"events" or None'),
+        ({"on": ["cpu", "local"]}, "is given list"),
         ({"sources": ["text"]}, "maps names to text"),
         ({"sources": {"a": "", "a.py": ""}}, "would both be the kernel `a`"),
         ({"like": "k"}, "whose settings the `sources` take"),
@@ -204,4 +206,4 @@ print(winner.kernel, winner.median_us)
 )
 def test_a_wrong_argument_is_refused(scale, arguments, said):
     with pytest.raises(UsageError, match=said):
-        list(Project(scale.root).test(on="cpu", **arguments))
+        list(Project(scale.root).bench(**{"on": "cpu"} | arguments))

@@ -69,11 +69,17 @@ def _value(name: object, value: object) -> Value:
 
 
 def run_options(
-    params: Mapping[str, object] | None, seed: Seed = 0, timeout: float | None = None
+    params: Mapping[str, object] | None,
+    seed: Seed = 0,
+    timeout: float | None = None,
+    timer: Literal["events"] | None = None,
+    warm: bool = False,
 ) -> RunOptions:
+    if timer not in (None, "events"):
+        raise UsageError(f'`timer` must be "events" or None, not {timer!r}')
     if params is not None and not isinstance(params, Mapping):
         raise UsageError(f"`params` maps names to values, and is given {type(params).__name__}")
     if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < math.inf):
         raise UsageError(f"`timeout` must be a number of seconds above 0, not {timeout!r}")
     values = {name: _value(name, value) for name, value in (params or {}).items()}
-    return RunOptions(seed_of(seed) or 0, timeout and float(timeout), values)
+    return RunOptions(seed_of(seed) or 0, timeout and float(timeout), values, timer=timer, warm=warm)
