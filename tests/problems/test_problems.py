@@ -1,10 +1,16 @@
 """Small problems of our own in each of the four public formats."""
 
+import ast
 import json
 from importlib.util import find_spec
 
 import pytest
+from support.plans import plan_of
 
+from vfunc_tasks.plan.context import Context, Overrides
+from vfunc_tasks.plan.formats.kernelbench import sizes
+
+CONTEXT = Context("build", "", None, ["sm_80"], "nvcc 13.0", 13, [], [], {}, [])
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
 
 BASE = """
@@ -127,6 +133,15 @@ def write(lab, files):
         lab.write(name, text)
 
 
+def sol_with(old, new):
+    return {name: text.replace(old, new) for name, text in SOL.items()}
+
+
+def packed(text, path="kernel.py", **spec):
+    sources = [{"path": path, "content": text}]
+    return json.dumps({"spec": {"entry_point": f"{path}::run", **spec}, "sources": sources})
+
+
 def verdicts(lab, on, problem, solutions, *options, command="test"):
     """By solution: the first message, or else the status."""
     write(lab, solutions)
@@ -158,6 +173,10 @@ def test_leetgpu(lab, on):
     right = ["right.cu", "--problem", "site/easy/1_sum/challenge.py", "--on", on]
     assert [each["cached"] for each in lab.ok("test", *right).results] == [True, True]
     large = lab.vfunc("test", *right, "--case", "test=performance").result
+    lab.write("not_77.cu", SOLVE.replace("  k<<<", "  if (N != 77) k<<<"))
+    resized = lab.vfunc("test", "not_77.cu", *right[1:], "--param", "N=77").result
+    assert (resized["status"], resized["case"]) == ("wrong", {"test": "performance", "N": 77})
+    assert "`halves` was never written (it does not start as zeros)" in resized["message"]
     if on == "cpu":
         assert large["status"] == "skipped" and "--param N=32" in large["message"]
         assert lab.ok("sanitize", *right, "--case", "test=performance", "--param", "N=32").results
@@ -224,12 +243,14 @@ def test_sol_execbench(lab, on):
     off = "def run(x, w, eps):\n    y = x + eps\n    y.view(-1)[:COUNT] += 1\n    return y"
     solutions = {
         "packed.json": json.dumps({"spec": {"entry_point": "kernel.py::fill"}, "sources": sources}),
+        "returns.json": packed("def run(x, w, eps): return x + eps", destination_passing_style=False),
+        "fills.py": "def run(x, w, eps, y): y.copy_(x + eps)",
         "few_off.py": off.replace("COUNT", "9"),
         "many_off.py": off.replace("COUNT", "11"),
         "nan.py": off.replace("COUNT", "1").replace("+= 1", "/= 0"),
     }
     found = verdicts(lab, on, "p", solutions)
-    assert found["packed"] == found["few_off"] == "passed"
+    assert {found[name] for name in ("packed", "returns", "fills", "few_off")} == {"passed"}
     assert "11 of 1,000 elements" in found["many_off"] and "not finite" in found["nan"]
 
 
@@ -278,12 +299,47 @@ def test_a_target_lists_its_problem_s_cases_and_runs_none_of_its_code(project):
         ({"p/definition.json": SOL["p/definition.json"]}, "p", "lacks its file `p/workload.jsonl`"),
         (SOL | {"p/workload.jsonl": '{"axes": {}}'}, "p", "line 1 of `p/workload.jsonl` lacks `inputs`"),
         ({"m.py": MODEL}, "m.py --param btch=1", "the problem has no size `btch`"),
+        (sol_with('"value": 100', '"size": 100'), "p", "lacks `axes.half.value`"),
+        (sol_with('["columns"]', '["cols"]'), "p", "lacks the axis `cols`"),
+        (sol_with(', "value": 0.5', ""), "p", "lacks `inputs.eps.value`"),
+        (sol_with('"random"', '"normal"'), "p", "`inputs.x.type`: Input should be 'random'"),
+        (sol_with("5},", '5}, "tolerance": {"max_atol": "tight"},'), "p", "`tolerance.max_atol`"),
+        (SOL, "p --param workload=0", "use `--case workload=VALUE`"),
+        (LEETGPU, "site/easy/1_sum --param test=99", "use `--case test=VALUE`"),
     ],
 )
 def test_what_a_problem_lacks_is_named(project, files, problem, message):
     write(project, files | {"k.py": ""})
     run = project.text("test", "k.py", "--problem", *problem.split())
     assert run.code == 2 and message in run.stderr
+
+
+def test_a_value_that_a_target_s_problem_lacks_skips_it(project):
+    manifest = '[targets.t]\nproblem = "set/t"\nkernels = "k.py"'
+    write(project, GPU_MODE | {"k.py": "", "vfunc.toml": manifest, "unrelated.yaml": "a: 1\n---\nb: 2"})
+    result = project.vfunc("test", "--param", "n=5").result
+    assert (result["status"], result["message"]) == ("skipped", "the problem has no size `n`")
+
+
+def test_only_the_site_s_own_cases_have_its_score(project):
+    def score(keys="", **params):
+        manifest = f'[targets.t]\nproblem = "set/t"\nkernels = "k.py"\n{keys}'
+        plan = plan_of(project, manifest, CONTEXT._replace(overrides=Overrides(params=params)))
+        return {case["harness"]["problem"]["score"] for case in plan["targets"]["t"]["cases"]}
+
+    write(project, GPU_MODE | {"k.py": ""})
+    assert (score(), score(seed=3), score("bench = { seed = 3 }")) == ({"geom"}, {""}, {""})
+
+
+def test_a_size_that_is_assigned_again_is_not_named_by_its_first_value():
+    assert sizes(ast.parse("a = b = 4; a = a * 2; c = 1; c = 3").body) == {"b": 4, "c": 3}
+
+
+def test_a_solution_s_macros_for_the_host_compiler_count(project):
+    options = {"cflags": ["-DSIDE=4", "-fopenmp"], "cuda_cflags": ["-O3"]}
+    write(project, SOL | {"s.json": packed("#include <torch/extension.h>", "k.cu", compile_options=options)})
+    plan = plan_of(project, '[targets.t]\nproblem = "p"\nkernels = "s.json"', CONTEXT)
+    assert "-DSIDE=4" in json.dumps(plan["steps"])
 
 
 def test_a_problem_for_several_gpus_is_skipped(project):
@@ -315,3 +371,9 @@ def test_init_writes_the_target_in_a_problem_s_folder(project, files, folder, ke
     project.ok("init", cwd=folder)
     assert f"kernels = {json.dumps(kernels)}" in (project.root / folder / "vfunc.toml").read_text()
     assert project.ok("check", cwd=folder).document["targets"]
+
+
+def test_init_among_many_problems_writes_nothing(project):
+    write(project, {"1_a.py": MODEL, "2_b.py": MODEL})
+    assert "--problem 1_a.py" in project.text("init").stderr
+    assert sorted(path.name for path in project.root.iterdir()) == ["1_a.py", "2_b.py"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 from ...errors import VfuncError
@@ -30,11 +31,14 @@ def _holding(root: Path, patterns: tuple[str, ...], mark: str) -> list[str]:
 
 
 def target_for(folder: str) -> Table | None:
-    """None unless the folder holds exactly one problem."""
+    """None if the folder is no problem's."""
     root = Path(folder)
     problem, main = ".", next((name for name, mark in _MARKS.items() if _holding(root, (name,), mark)), None)
     if not main:
         models = set(_holding(root, ("*.py",), _MODEL)) - set(_holding(root, ("*.py",), _MODEL_NEW))
+        if len(models) > 1 and not any(root.glob("*.cu")):
+            help = f"name one, as in `vfunc test SOLUTION.py --problem {shlex.quote(min(models))}`"
+            raise VfuncError(f"{folder} holds {len(models)} problems of KernelBench", help)
         if len(models) != 1:
             return None
         [problem] = models

@@ -10,7 +10,7 @@ from ...manifest import Place, Problem
 from ...manifest.model import Harness, Target
 from ..context import Context, Tree
 from ..harnesses import refuse_program_keys
-from ..problems import reported_at, require_known
+from ..problems import reported_at
 from ..settings import join
 from ..sources import FoundKernel
 from . import gpu_mode, kernelbench, leetgpu, sol
@@ -45,25 +45,23 @@ def adopt(
     refuse_program_keys(target, place)
     with reported_at((*place, "problem")):
         problem = read(join(target.dir, str(target.problem)), tree)
-    params, named = context.overrides.params or {}, context.overrides.named
-    known = {
-        *problem.spec.get("settable", ()),
-        *(key for case in (*problem.test, *problem.bench) for key in case),
-    }
-    if named and named.problem and (unknown := next((name for name in params if name not in known), None)):
-        raise UsageError(f"the problem has no size `{unknown}`", suggest(unknown, sorted(known)))
+    known, params, named = problem.spec["settable"], context.overrides.params or {}, context.overrides.named
+    baseline = "reference" if problem.spec["score"] == "speed-up" else None
+    if unknown := next((name for name in params if name not in known), None):
+        if named and named.problem:
+            raise UsageError(f"the problem has no size `{unknown}`", _instead_of(unknown, problem))
+        # The value may be meant for another target.
+        problem = problem._replace(spec=problem.spec | {"skip": f"the problem has no size `{unknown}`"})
     for key, cases in (("test", target.test), ("bench", target.bench)):
-        for index, name in (
-            (index, name) for index, case in enumerate(cases) for name in case if name != "name"
-        ):
-            require_known(
-                name, sorted(known), (*place, key, index, name), f"the problem has no size `{name}`"
-            )
-    defaults: dict[str, object] = {"timeout": problem.timeout}
+        for index, case in enumerate(cases):
+            if name := next((name for name in case if name not in (*known, "name")), None):
+                message = f"the problem has no size `{name}`"
+                raise Problem((*place, key, index, name), message, _instead_of(name, problem))
+    if params or target.test or target.bench:
+        problem = problem.resized()
+    defaults: dict[str, object] = {"timeout": problem.timeout, "baseline": baseline}
     if not (target.test or target.bench):
         defaults |= {"test": problem.test, "bench": problem.bench}
-    if problem.spec["score"] == "speed-up":
-        defaults["baseline"] = "reference"
     update = {key: value for key, value in defaults.items() if not getattr(target, key)}
     update |= {
         key: [problem.usual | case for case in own]
@@ -71,6 +69,12 @@ def adopt(
         if (own := getattr(target, key))
     }
     return target.model_copy(update=update), ProblemHarness(problem, tree), problem.table
+
+
+def _instead_of(name: str, problem: Imported) -> str:
+    if not any(name in case for case in (*problem.test, *problem.bench)):
+        return suggest(name, sorted(problem.spec["settable"]))
+    return f"to choose among its own cases, use `--case {name}=VALUE`"
 
 
 def solution(found: FoundKernel, tree: Tree) -> FoundKernel:

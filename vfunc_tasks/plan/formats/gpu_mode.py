@@ -1,5 +1,6 @@
 """GPU MODE: `task.yml` lists a task's files and cases. A solution defines `custom_kernel(data)`."""
 
+import contextlib
 import json
 import posixpath
 from typing import Any
@@ -48,10 +49,11 @@ def _gpus(path: str, task: dict[str, Any], tree: Tree) -> list[str]:
     folder = posixpath.dirname(path) or "."
     listed = task.get("gpus")
     for file in () if listed else tree.glob(posixpath.normpath(f"{folder}/../../*.yaml")):
-        for each in _document(file, tree).get("problems") or ():
-            named = isinstance(each, dict) and f"{posixpath.dirname(file) or '.'}/{each.get('directory')}"
-            if named and posixpath.normpath(named) == posixpath.normpath(folder):
-                listed = each.get("gpus")
+        with contextlib.suppress(ValueError):  # beside a copied task, the file may be anything
+            for each in _tables(_document(file, tree), "problems", file):
+                named = f"{posixpath.dirname(file) or '.'}/{each.get('directory')}"
+                if posixpath.normpath(named) == posixpath.normpath(folder):
+                    listed = each.get("gpus")
     return [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
 
 
@@ -74,9 +76,9 @@ def read(path: str, tree: Tree) -> Imported:
     if not (test or bench):
         raise ValueError(f"`{path}` has neither `tests` nor `benchmarks`")
     files = list(dict.fromkeys([modules["reference"], *modules.values()]))
-    spec = ProblemSpec(
-        format="gpu_mode", site="GPU MODE", files=files, score=str(task.get("ranking_by", "last"))
-    )
+    score = str(task.get("ranking_by", "last"))
+    settable = sorted({name for case in (*test, *bench) for name in case})
+    spec = ProblemSpec(format="gpu_mode", site="GPU MODE", files=files, score=score, settable=settable)
     spec |= {"modules": modules, "gpus": _gpus(path, task, tree)}
     if task.get("multi_gpu"):
         spec["skip"] = "the problem needs several GPUs"

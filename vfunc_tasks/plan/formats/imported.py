@@ -23,11 +23,18 @@ class Imported(NamedTuple):
     timeout: float = 180
     # For a site whose solutions take pointers: the signature in a case with these values.
     signature: Callable[[Values], list[Parameter]] | None = None
+    fixed_tests: bool = False  # only the bench cases' sizes can be set
 
     @property
     def usual(self) -> Values:
         """The values for a case that does not name them all."""
         return (self.bench or self.test)[0]
+
+    def resized(self) -> "Imported":
+        """For other cases than the site's, which have no score there."""
+        return self._replace(
+            spec=self.spec | {"score": ""}, test=self.bench if self.fixed_tests else self.test
+        )
 
     @property
     def table(self) -> HarnessTable:

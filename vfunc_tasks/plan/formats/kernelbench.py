@@ -13,9 +13,11 @@ _TOLERANCE = 1e-4  # the site's for f32, which is its default precision
 
 
 def sizes(body: list[ast.stmt]) -> Values:
-    """The whole numbers that these statements assign without reference to other names."""
+    """The whole numbers that these statements last assign, without reference to other names."""
     found: Values = {}
     for statement in (each for each in body if isinstance(each, ast.Assign)):
+        for stale in assigned([statement]):
+            found.pop(stale, None)
         for target in statement.targets:
             pairs = [(target, statement.value)]
             if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
@@ -36,7 +38,12 @@ def assigned(body: list[ast.stmt]) -> list[str]:
 def read(path: str, tree: Tree) -> Imported:
     module = python_of(path, tree)
     require_names(path, module, ("Model", "get_inputs", "get_init_inputs"), "KernelBench")
-    spec = ProblemSpec(format="kernelbench", site="KernelBench", files=[path], score="speed-up")
-    spec["settable"] = assigned(module.body)
+    spec = ProblemSpec(
+        format="kernelbench",
+        site="KernelBench",
+        files=[path],
+        score="speed-up",
+        settable=assigned(module.body),
+    )
     cases, functions = [sizes(module.body)], {"inputs": "get_inputs", "reference": "Model"}
     return Imported(spec, "ModelNew", functions, cases, cases, {"rtol": _TOLERANCE, "atol": _TOLERANCE})

@@ -56,12 +56,13 @@ def read(path: str, tree: Tree) -> Imported:
         format="leetgpu", site="LeetGPU", files=files, score="", settable=assigned(performance)
     )
     bench: list[Values] = [{"test": "performance", **sizes(performance)}]
+    problem = Imported(spec, "solve", _FUNCTIONS, [{"test": "functional"}], bench, fixed_tests=True)
     if isinstance(survey := tree.survey(files), str):
-        return Imported(spec | {"skip": survey}, "solve", _FUNCTIONS, [{"test": "functional"}], bench)
+        return problem._replace(spec=spec | {"skip": survey})
     tests, tolerance = survey["tests"], {"rtol": survey["rtol"], "atol": survey["atol"]}
     test: list[Values] = [{"test": number + 1, **each["scalars"]} for number, each in enumerate(tests)]
     if not survey["takes_pointers"]:
-        return Imported(spec, "solve", _FUNCTIONS, test, bench, tolerance)
+        return problem._replace(test=test, tolerance=tolerance)
     scalars = _starter_scalars(path, tree)
 
     def signature(values: Values) -> list[Parameter]:
@@ -79,4 +80,4 @@ def read(path: str, tree: Tree) -> Imported:
         )
         return [_parameter(argument, dtype, survey) for argument, dtype in zip(arguments, types, strict=True)]
 
-    return Imported(spec, "solve", _FUNCTIONS, test, bench, signature=signature)
+    return problem._replace(test=test, signature=signature)

@@ -6,9 +6,10 @@ A solution is a JSON file that holds its sources, or one of those sources by its
 import json
 import posixpath
 import shlex
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, StrictBool, StrictFloat, ValidationError
 
 from ...manifest.model import Kernel
 from ...model.digests import digest_of
@@ -19,10 +20,20 @@ from ..sources import COMPILED, FoundKernel
 from .imported import Imported, text_of
 
 _Record = TypeVar("_Record", bound=BaseModel)
+_Size = Annotated[int, Field(strict=True, ge=0)]
+# By the type of an axis or an input.
+_NEEDED = {
+    "const": ["value"],
+    "expr": ["expression"],
+    "scalar": ["value"],
+    "safetensors": ["path", "tensor_key"],
+}
 
 
 class _Axis(BaseModel):
-    type: str
+    type: Literal["const", "var", "expr"]
+    value: _Size | None = None
+    expression: str | None = None
 
 
 class _Tensor(BaseModel):
@@ -33,13 +44,49 @@ class _Tensor(BaseModel):
 class _Definition(BaseModel):
     axes: dict[str, _Axis]
     inputs: dict[str, _Tensor]
-    outputs: dict[str, _Tensor]
+    outputs: dict[str, _Tensor] = Field(min_length=1)
     reference: str
+    custom_inputs_entrypoint: str | None = None
+
+    def lacks(self) -> Iterator[str]:
+        for name, axis in self.axes.items():
+            yield from _lacking(f"axes.{name}", axis)
+        for tensor in (*self.inputs.values(), *self.outputs.values()):
+            named = (size for size in map(str, tensor.shape or ()) if not size.isdecimal())
+            yield from (f"the axis `{name}`" for name in named if name not in self.axes)
+
+
+class _Input(BaseModel):
+    type: Literal["random", "scalar", "safetensors", "custom"]
+    value: StrictFloat | StrictBool | None = None
+    path: str | None = None
+    tensor_key: str | None = None
+
+
+class _Tolerance(BaseModel, strict=True):
+    max_atol: float | None = None
+    max_rtol: float | None = None
+    required_matched_ratio: float | None = None
+    max_error_cap: float | None = None
+    allow_negative_inf: bool | None = None
 
 
 class _Workload(BaseModel):
-    axes: dict[str, int]
-    inputs: dict[str, dict[str, Any]]
+    axes: dict[str, NonNegativeInt]
+    inputs: dict[str, _Input]
+    tolerance: _Tolerance | None = None
+
+    def lacks(self, definition: _Definition) -> Iterator[str]:
+        needed = (name for name, axis in definition.axes.items() if axis.type == "var")
+        yield from (f"the axis `{name}`" for name in needed if name not in self.axes)
+        for name, given in self.inputs.items():
+            yield from _lacking(f"inputs.{name}", given)
+            if given.type == "custom" and not definition.custom_inputs_entrypoint:
+                yield f"a way to make `{name}`: the definition has no `custom_inputs_entrypoint`"
+
+
+def _lacking(place: str, record: _Axis | _Input) -> Iterator[str]:
+    return (f"`{place}.{key}`" for key in _NEEDED.get(record.type, ()) if getattr(record, key) is None)
 
 
 class _Source(BaseModel):
@@ -49,6 +96,7 @@ class _Source(BaseModel):
 
 class _Spec(BaseModel):
     entry_point: str = Field(pattern=r"^[^:]+::[\w.]+$")
+    destination_passing_style: bool = True
     compile_options: dict[str, list[str]] | None = None
 
 
@@ -71,18 +119,21 @@ def _parsed(record: type[_Record], text: str, where: str) -> _Record:
 
 def read(path: str, tree: Tree) -> Imported:
     definition = _parsed(_Definition, text_of(path, tree), f"`{path}`")
+    if missing := next(definition.lacks(), None):
+        raise ValueError(f"`{path}` lacks {missing}")
     workloads, cases = posixpath.join(posixpath.dirname(path), "workload.jsonl"), list[Values]()
     for number, line in enumerate(text_of(workloads, tree).split("\n"), 1):
         if line.strip():
             workload = _parsed(_Workload, line, f"line {number} of `{workloads}`")
-            needed = (name for name, axis in definition.axes.items() if axis.type == "var")
-            if missing := next((name for name in needed if name not in workload.axes), None):
-                raise ValueError(f"line {number} of `{workloads}` lacks the axis `{missing}`")
+            if missing := next(workload.lacks(definition), None):
+                raise ValueError(f"line {number} of `{workloads}` lacks {missing}")
             cases.append({"workload": number, **workload.axes})
     if not cases:
         raise ValueError(f"`{workloads}` has no workload")
-    spec = ProblemSpec(format="sol", site="SOL-ExecBench", files=[path, workloads], score="")
-    spec["settable"] = [name for name, axis in definition.axes.items() if axis.type != "expr"]
+    settable = [name for name, axis in definition.axes.items() if axis.type != "expr"]
+    spec = ProblemSpec(
+        format="sol", site="SOL-ExecBench", files=[path, workloads], score="", settable=settable
+    )
     functions = {"inputs": "inputs", "reference": "run", "check": "tolerance"}
     return Imported(spec, "run", functions, cases, cases, timeout=600)
 
@@ -101,11 +152,15 @@ def unpacked(found: FoundKernel, tree: Tree) -> FoundKernel:
         [] if main.endswith(".py") else [each for each in texts if each.endswith(COMPILED) and each != main]
     )
     options = solution.spec.compile_options or {}
-    given = flags.settings(
-        shlex.split(" ".join([*options.get("cuda_cflags", ()), *options.get("ld_flags", ())]))
+    for_cuda, for_host, for_link = (
+        shlex.split(" ".join(options.get(key, ()))) for key in ("cuda_cflags", "cflags", "ld_flags")
     )
+    macros = [word for word in for_host if word.startswith("-D") and word not in ("-D", *for_cuda)]
+    given = flags.settings([*for_cuda, *macros, *for_link])
     given.pop("std", None)  # torch's headers decide that
     keys = found.table.model_dump(exclude_unset=True) | dict(given) | {"source": [main], "entry": entry}
+    style, own = solution.spec.model_dump(include={"destination_passing_style"}), found.table.params
+    keys["params"] = [style | each for each in own] if isinstance(own, list) else style | own
     try:
         return FoundKernel(Kernel.model_validate(keys), found.place, [main, *others], texts)
     except ValidationError as invalid:

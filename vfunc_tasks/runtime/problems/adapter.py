@@ -124,7 +124,7 @@ class Adapter:
 
     def _too_large(self, count: int) -> "Unfit":
         sizes = (name for name, value in self._axes.items() if type(value) is int and value >= _LARGE)
-        settable = self._spec.get("settable", self._values.keys() - {"seed"})
+        settable = set(self._spec["settable"]) - {"seed"}
         options = " ".join(f"--param {name}={_SMALL}" for name in sizes if name in settable)
         message = (
             f"too large to emulate: it has a tensor of {count:,} elements, and the limit is {MOST_EMULATED:,}"

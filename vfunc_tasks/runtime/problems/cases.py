@@ -1,6 +1,7 @@
 """A problem's case in the oracle: one of the two kinds of case, with the problem's code for its functions."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from ..pytorch import arguments, nests
 from ..pytorch.case import TensorCase
 from . import adapter_for
 from .adapter import Unfit
+
+_ROLE_ADVICE = r"\(if the kernel adds to it, [^)]*\)"  # a problem has no signature to edit
 
 
 class ProblemCase(Case):
@@ -49,6 +52,7 @@ class ProblemCase(Case):
 
     def judge(self, poison: int, input_set: int, tolerance: Tolerance | None) -> OracleReport:
         report = super().judge(poison, input_set, tolerance)
+        report["complaint"] = re.sub(_ROLE_ADVICE, "(it does not start as zeros)", report["complaint"])
         lines, site = report["complaint"].splitlines(), self._harness["problem"]["site"]
         if lines and all(ALL_ZEROS in line for line in lines) and not self._adapter.rejects_zeros:
             report["complaint"] += f"; {site} would pass it"

@@ -13,7 +13,7 @@ import torch
 from ..messages import Refusal
 from ..pytorch.entries import signature_of
 from .adapter import Adapter
-from .sol_inputs import drawn
+from .sol_inputs import drawn, dtype_of
 
 _TOLERANCE = {"max_atol": 1e-2, "max_rtol": 1e-2, "required_matched_ratio": 0.99}
 
@@ -80,10 +80,7 @@ class Problem(Adapter):
                 tensor = drawn(name, self._shape(described), described, self._device)
                 arguments[name] = tensor.item() if described["shape"] is None else tensor
         outputs = self._definition["outputs"].values()
-        zeros = [
-            torch.zeros(self._shape(o), dtype=getattr(torch, o["dtype"]), device=self._device)
-            for o in outputs
-        ]
+        zeros = [torch.zeros(self._shape(o), dtype=dtype_of(o), device=self._device) for o in outputs]
         return [*arguments.values(), *zeros]
 
     def _returning(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,19 +110,22 @@ class Problem(Adapter):
         return self._returning(self._functions["run"])
 
     def adapted(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A solution takes its outputs if it cannot be called without them."""
+        """Its JSON file says whether it takes its outputs. A bare source does if it cannot do without."""
         count, names = len(self._definition["inputs"]), list(self._definition["outputs"])
-        try:
-            if signature := signature_of(function):
-                signature.bind(*range(count))
-        except TypeError:
+        stated, signature = self._values.get("destination_passing_style"), signature_of(function)
+        takes_outputs = not _accepts(signature, count) if stated is None else stated
+        passed = count + len(names) if takes_outputs else count
+        if stated is not None and not _accepts(signature, passed):
+            what = "its inputs and then its outputs" if stated else "only its inputs"
+            why = "true (the default)" if stated else "false"
+            message = f"the entry must take {passed} arguments, {what}: `destination_passing_style` is {why}"
+            raise Refusal(message, mismatch=True)
 
-            def call(*arguments: Any) -> dict[str, Any]:
-                function(*arguments)
-                return dict(zip(names, arguments[count:], strict=True))
+        def call(*arguments: Any) -> dict[str, Any]:
+            function(*arguments)
+            return dict(zip(names, arguments[count:], strict=True))
 
-            return call
-        return self._returning(function)
+        return call if takes_outputs else self._returning(function)
 
     def may_change(self, name: str, tensor: Any) -> bool:
         return name in self._buffers
@@ -138,6 +138,13 @@ class Problem(Adapter):
             _complaint(name, got.float(), right.float(), tolerance) for name, (got, right) in pairs.items()
         )
         return "\n".join(filter(None, complaints))
+
+
+def _accepts(signature: Signature | None, count: int) -> bool:
+    try:
+        return signature is None or bool(signature.bind(*range(count)))
+    except TypeError:
+        return False
 
 
 def _complaint(name: str, got: Any, expected: Any, tolerance: dict[str, Any]) -> str:

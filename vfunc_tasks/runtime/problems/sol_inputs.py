@@ -43,8 +43,13 @@ def _floats(name: str, normal: Any, about: str, dtype: Any) -> Any:
     )
 
 
+def dtype_of(described: dict[str, Any]) -> Any:
+    """The site has two names for torch's one type of four bits."""
+    return getattr(torch, "float4_e2m1fn_x2" if described["dtype"] == "float4_e2m1" else described["dtype"])
+
+
 def drawn(name: str, shape: list[int], described: dict[str, Any], device: str) -> Any:
-    dtype = getattr(torch, described["dtype"])
+    dtype = dtype_of(described)
     if not dtype.is_floating_point:
         limit = 128 if dtype == torch.int8 else 1024
         return torch.randint(*((0, 2) if dtype == torch.bool else (-limit, limit)), shape, device=device).to(
