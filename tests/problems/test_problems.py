@@ -331,6 +331,20 @@ def test_only_the_site_s_own_cases_have_its_score(project):
     assert (score(), score(seed=3), score("bench = { seed = 3 }")) == ({"geom"}, {""}, {""})
 
 
+def test_a_target_s_own_bench_cases_leave_it_the_problem_s_tests(project):
+    write(project, GPU_MODE | {"k.py": ""})
+    plan = plan_of(project, '[targets.t]\nproblem = "set/t"\nkernels = "k.py"\nbench = { seed = 3 }', CONTEXT)
+    cases = {case["label"]: case["sets"] for case in plan["targets"]["t"]["cases"]}
+    assert cases == {"sizes=[3,50],seed=7": ["test"], "sizes=[30,50],seed=3": ["bench"]}
+
+
+@needs_torch
+@pytest.mark.slow
+def test_a_challenge_that_exits_is_an_error(project):
+    write(project, LEETGPU | {"site/easy/1_sum/challenge.py": f"{CHALLENGE}raise SystemExit", "k.py": ""})
+    assert "cannot be made: SystemExit" in project.text("test", "k.py", "--problem", "site/easy/1_sum").stderr
+
+
 def test_a_size_that_is_assigned_again_is_not_named_by_its_first_value():
     assert sizes(ast.parse("a = b = 4; a = a * 2; c = 1; c = 3").body) == {"b": 4, "c": 3}
 

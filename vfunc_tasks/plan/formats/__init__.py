@@ -57,16 +57,14 @@ def adopt(
             if name := next((name for name in case if name not in (*known, "name")), None):
                 message = f"the problem has no size `{name}`"
                 raise Problem((*place, key, index, name), message, _instead_of(name, problem))
-    if params or target.test or target.bench:
-        problem = problem.resized()
-    defaults: dict[str, object] = {"timeout": problem.timeout, "baseline": baseline}
-    if not (target.test or target.bench):
-        defaults |= {"test": problem.test, "bench": problem.bench}
-    update = {key: value for key, value in defaults.items() if not getattr(target, key)}
-    update |= {
-        key: [problem.usual | case for case in own]
-        for key in ("test", "bench")
-        if (own := getattr(target, key))
+    if params or target.bench:  # the site has no score for other cases than its own
+        problem = problem._replace(spec=problem.spec | {"score": ""})
+    update = {
+        "timeout": target.timeout or problem.timeout,
+        "baseline": target.baseline or baseline,
+        "test": [problem.usual | case for case in target.test]
+        or (problem.bench if params and problem.fixed_tests else problem.test),
+        "bench": [problem.usual | case for case in target.bench] or problem.bench,
     }
     return target.model_copy(update=update), ProblemHarness(problem, tree), problem.table
 

@@ -30,12 +30,6 @@ class Imported(NamedTuple):
         """The values for a case that does not name them all."""
         return (self.bench or self.test)[0]
 
-    def resized(self) -> "Imported":
-        """For other cases than the site's, which have no score there."""
-        return self._replace(
-            spec=self.spec | {"score": ""}, test=self.bench if self.fixed_tests else self.test
-        )
-
     @property
     def table(self) -> HarnessTable:
         functions = {key: f"{self.spec['files'][0]}:{name}" for key, name in self.functions.items()}

@@ -55,6 +55,6 @@ if __name__ == "__main__":
     sys.dont_write_bytecode = True  # the challenge's folder is not vfunc's
     try:
         answer: Survey | str = survey(*sys.argv[1:])
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         answer = f"{type(error).__name__}: {error}"
     print(f"\n{json.dumps(answer)}")
