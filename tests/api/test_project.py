@@ -96,6 +96,9 @@ def test_python_sources_are_judged_by_their_present_text_and_imports(scale, wher
         passed, syntax, raises = project.test(sources=sources, on=where)
         assert passed.ok and (syntax.status, places(syntax)) == ("build_failed", [("syntax.py", 3)])
         assert "ZeroDivisionError" in raises.message and ".gen" not in raises.model_dump_json()
+        [on_import] = project.test(sources={"early.py": f"{right}typo"}, on=where)
+        assert places(on_import) == [("early.py", 4)]
+        assert on_import.diagnostics[0].message.startswith("NameError: name 'typo'")
         assert verdicts(k=python("y.copy_(x)")) == [("wrong", None)]
         for path in scale.root.glob("build/.gen/*/k.py"):  # the text counts, and not the copy on disk
             path.write_text(right)

@@ -243,6 +243,8 @@ def test_sol_execbench(lab, on):
     off = "def run(x, w, eps):\n    y = x + eps\n    y.view(-1)[:COUNT] += 1\n    return y"
     solutions = {
         "packed.json": json.dumps({"spec": {"entry_point": "kernel.py::fill"}, "sources": sources}),
+        "unstated.json": packed("def run(x, w, eps): return x + eps"),
+        "optional.json": packed("def run(x, w, eps, y=None): y.copy_(x + eps)"),
         "returns.json": packed("def run(x, w, eps): return x + eps", destination_passing_style=False),
         "fills.py": "def run(x, w, eps, y): y.copy_(x + eps)",
         "few_off.py": off.replace("COUNT", "9"),
@@ -250,7 +252,8 @@ def test_sol_execbench(lab, on):
         "nan.py": off.replace("COUNT", "1").replace("+= 1", "/= 0"),
     }
     found = verdicts(lab, on, "p", solutions)
-    assert {found[name] for name in ("packed", "returns", "fills", "few_off")} == {"passed"}
+    assert {found[name] for name in ("packed", "optional", "returns", "fills", "few_off")} == {"passed"}
+    assert "must take 4 arguments" in found["unstated"]
     assert "11 of 1,000 elements" in found["many_off"] and "not finite" in found["nan"]
 
 

@@ -55,7 +55,7 @@ class ProblemSpec(TypedDict):
     site: str
     files: list[str]  # the first has the reference
     score: str  # `last`, `mean` or `geom` of the bench cases, or `speed-up`; empty if the site has none
-    settable: NotRequired[list[str]]  # by `--param`, if that is not just the cases' values
+    settable: list[str]  # by `--param`
     params: NotRequired[Values]  # the case's values that differ from the problem's own
     modules: NotRequired[dict[str, str]]  # the files that its code and a solution's import, by module name
     gpus: NotRequired[list[str]]  # the models that it is meant for

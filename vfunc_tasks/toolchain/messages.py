@@ -34,6 +34,7 @@ _DIAGNOSTIC = re.compile(
 _MOST_ERRORS = 100  # of one step; nvcc stops there, but gcc does not
 _ONLY_A_SUMMARY = re.compile(r"ld returned \d+ exit status|Ptx assembly aborted|'\S+' died due to")
 _PYTHON_ERROR = re.compile(r"(\S.*?\.py):(\d+): (.+)", re.S)
+_PYTHON_RAISED = re.compile(r"\S.*? raised (\w+) at ([^\n]*?\.py):(\d+): (.*)", re.S)
 _TEXTS_FOLDER = r"(?:\./)?build/\.gen/[0-9a-f]{16}/"
 _NEW_NAMES = (
     "lerp|midpoint|span|ssize|bit_cast|bit_ceil|bit_floor|bit_width|has_single_bit|popcount|rotl|rotr|endian"
@@ -163,6 +164,8 @@ def diagnostics(log: str, source: str = "") -> list[Diagnostic]:
 
 def diagnostic_of(message: str) -> Diagnostic:
     """For a failure that left no log, such as a syntax error in Python."""
+    if found := _PYTHON_RAISED.match(message):
+        return Diagnostic(file=found[2], line=int(found[3]), message=f"{found[1]}: {found[4]}")
     if found := _PYTHON_ERROR.match(message):
         return Diagnostic(file=found[1], line=int(found[2]), message=found[3])
     return next(iter(diagnostics(message)), Diagnostic(message=message))

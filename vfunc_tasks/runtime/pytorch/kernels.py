@@ -96,7 +96,8 @@ class PythonKernels:
     ) -> Any:
         python, seed, adapter = kernel["python"], call["seed"] if call else 0, None
         if call and "problem" in call:
-            adapter = self._adapter_for(call["problem"], self._user, kernel["values"], self._device, seed)
+            values = kernel["params"] | kernel["values"]
+            adapter = self._adapter_for(call["problem"], self._user, values, self._device, seed)
         if "is_extension" in python:
             self._state.has_operators = True
             function = extensions.entry_of(kernel["library"], str(python["entry"]), python["file"])
