@@ -92,6 +92,8 @@ void scale(const float* x, float* y, int n) {
   cudaMemcpy(h, x, n * 4, cudaMemcpyDeviceToHost);
   for (int i = 0; i < n; i++) h[i] *= 2;
   cudaMemcpy(y, h, n * 4, cudaMemcpyHostToDevice);
+  if (n != 7) return;
+  clustered<<<2, 1>>>();
 }
 """
 BY_LIBRARY = {

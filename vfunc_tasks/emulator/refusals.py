@@ -77,7 +77,7 @@ class _Cutter:
             if index in self._gone:
                 continue
             if span := self._code_around(index):
-                self._replace(*span, f"{{ {refusal.call}; }}")
+                self._replace(*self._after_last_exit(*span, index), f"{{ {refusal.call}; }}")
                 continue
             declaration = next((each for each in self._declarations if each.start <= index <= each.end), None)
             if not declaration or self._is_always_used(declaration, index):
@@ -138,6 +138,19 @@ class _Cutter:
             is_closed = tokens[at - 1].word in (")", "]", "}")
             at = tokens[at - 1].partner if is_closed else at - 1
         return function.body, function.end
+
+    def _after_last_exit(self, start: int, end: int, index: int) -> tuple[int, int]:
+        """Narrows a block to what follows its last guard before the token, such as `if (done) return;`."""
+        tokens, span, at, may_leave = self._tokens, (start, end), start + 1, False
+        if tokens[start].word != "{" or any(token.word in ("goto", "case") for token in tokens[start:end]):
+            return span
+        while (last := tokens[at].partner if tokens[at].word in ("(", "[", "{") else at) < index:
+            may_leave |= any(token.word in ("return", "break", "continue") for token in tokens[at : last + 1])
+            word, following, at = tokens[last].word, tokens[last + 1].word, last + 1
+            is_end = word == ";" or (word == "}" and following.isidentifier())
+            if may_leave and is_end and following not in ("else", "while", "catch"):
+                span, may_leave = (at, end - 1), False
+        return span
 
     def _starts_body(self, index: int) -> bool:
         before = self._tokens[index - 1]
