@@ -2,7 +2,7 @@
 
 `tests/corpus/` is a project, and so is each of its folders that has a `vfunc.toml`. In each, `verdicts.txt`
 has a line for every result, and exactly the kernels named `bad_*` fail. An H100 or an H200 has given those
-verdicts, except the ones in `cccl/`, which only the emulator has.
+verdicts.
 """
 
 import pytest

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 PROGRAMS = ROOT / "tests/emulator/programs/libraries"
 RIGHT = {
-    "cublas": ["gemm", "level2", "level1", "edges", "shapes", "long_sums", "old_algorithm", "unused_handle"],
+    "cublas": ["gemm", "level2", "level1", "edges", "shapes", "long_sums", "unused_handle"],
     "curand": ["in_kernels", "from_the_host"],
     "cccl": [
         "block_algorithms",

@@ -110,7 +110,8 @@ def test_each_instruction_gives_the_recorded_bits(emulator, name):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", RECORDED)
 def test_the_recorded_bits_are_a_gpus(for_sm_90, name):
-    assert subprocess.check_output([for_sm_90(name)], text=True) == (PROGRAMS / f"{name}.txt").read_text()
+    printed = subprocess.check_output([for_sm_90(name)], text=True)
+    assert printed.splitlines() == (PROGRAMS / f"{name}.txt").read_text().splitlines()
 
 
 @pytest.mark.slow

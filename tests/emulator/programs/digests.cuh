@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 using u8 = uint8_t;
 using u16 = uint16_t;
@@ -11,16 +12,17 @@ using u64 = uint64_t;
 
 inline bool verbose;
 
-template <class T> T* managed(size_t count) {
+// Calls `launch` with zeroed memory on the device, and returns what it leaves there.
+template <class T, class Launch> std::vector<T> results_of(size_t count, Launch launch) {
+  std::vector<T> results(count);
   T* memory;
-  if (cudaMallocManaged(&memory, count * sizeof(T)) != cudaSuccess) exit(1);
+  cudaMalloc(&memory, count * sizeof(T));
   cudaMemset(memory, 0, count * sizeof(T));
-  cudaDeviceSynchronize();
-  return memory;
-}
-
-inline void finish_launch() {
-  if (cudaError_t error = cudaDeviceSynchronize()) puts(cudaGetErrorName(error)), exit(1);
+  launch(memory);
+  cudaMemcpy(results.data(), memory, count * sizeof(T), cudaMemcpyDeviceToHost);
+  cudaFree(memory);
+  if (cudaError_t error = cudaGetLastError()) puts(cudaGetErrorName(error)), exit(1);
+  return results;
 }
 
 template <class T> void print_digest(const char* name, const T* values, int count) {

@@ -131,8 +131,10 @@ KERNEL(floats)
   ONE("neg.f64", d, d)
   TWO("min.f32", f, f, f) TWO("max.f32", f, f, f) TWO("max.NaN.f32", f, f, f) TWO("min.f64", d, d, d)
   TWO("copysign.f32", f, f, f) TEST("setp.ne.f32", f) TEST("setp.geu.f32", f) TEST("setp.eq.ftz.f32", f)
-  TEST("setp.nan.f64", d) TEST("setp.lt.f16", x) TWO("set.lt.f16.f32", x, f, f)
-  TWO("set.gt.bf16.s32", x, r, r)
+  TEST("setp.nan.f64", d) TEST("setp.lt.f16", x)
+  // These are read as numbers, since ptxas 13.0 makes 1 of such a result's bits if they are widened.
+  BLOCK("set.lt.f16.f32", ".reg .b16 t; set.lt.f16.f32 t, %1, %2; cvt.f32.f16 %0, t;", f, f)
+  BLOCK("set.gt.bf16.s32", ".reg .b16 t; set.gt.bf16.s32 t, %1, %2; cvt.f32.bf16 %0, t;", f, r)
   BLOCK("testp.normal", ".reg .pred p; testp.normal.f32 p, %1; selp.b32 %0, 1, 0, p;", r, f)
   BLOCK("testp.subnormal", ".reg .pred p; testp.subnormal.f32 p, %1; selp.b32 %0, 1, 0, p;", r, f)
   BLOCK("float literals", ".reg .f32 t; mul.rn.f32 t, %1, 0f3FB8AA3B; add.rn.f32 %0, t, -1.5e0;", f, f)
@@ -213,9 +215,7 @@ KERNEL(halves)
 int main(int count, char**) {
   verbose = count > 1;
   for (auto kernel : {integers, floats, conversions, threads, halves}) {
-    Result* results = managed<Result>(MOST);
-    kernel<<<1, THREADS, 48>>>(results);
-    finish_launch();
-    for (Result* each = results; *each->name; ++each) print_digest(each->name, each->values, THREADS);
+    auto results = results_of<Result>(MOST, [&](Result* out) { kernel<<<1, THREADS, 48>>>(out); });
+    for (Result* each = results.data(); *each->name; ++each) print_digest(each->name, each->values, THREADS);
   }
 }

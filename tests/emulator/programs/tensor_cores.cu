@@ -37,11 +37,9 @@ template <int Bits, int Exponent> __host__ __device__ u64 numbers(Data data, u64
 #define integers 8, 0
 
 template <class Kernel> void run(const std::string& name, Kernel kernel, int words, int kinds_of_data = 3) {
-  static u64* out = managed<u64>(16 * THREADS);
   for (int data = 0; data < kinds_of_data; ++data) {
-    kernel<<<1, THREADS>>>(out, Data(data));
-    finish_launch();
-    print_digest((name + DATA[data]).c_str(), out, words * THREADS);
+    auto results = results_of<u64>(16 * THREADS, [&](u64* out) { kernel<<<1, THREADS>>>(out, Data(data)); });
+    print_digest((name + DATA[data]).c_str(), results.data(), words * THREADS);
   }
 }
 

@@ -112,10 +112,11 @@ __global__ void synchronize(Shared* s) {
   s->lock.release();
 }
 SCENARIO(atomics) {
-  Shared* s;
-  cudaMallocManaged(&s, sizeof *s);
-  synchronize<<<2, THREADS>>>(new (s) Shared{});
-  cudaDeviceSynchronize();
+  Shared on_host{}, *s = &on_host, *on_device;
+  cudaMalloc(&on_device, sizeof *s);
+  cudaMemcpy(on_device, s, sizeof *s, cudaMemcpyHostToDevice);
+  synchronize<<<2, THREADS>>>(on_device);
+  cudaMemcpy(s, on_device, sizeof *s, cudaMemcpyDeviceToHost);
   CHECK(s->most == THREADS - 1 && s->sum == THREADS && s->narrow++ == 2 * THREADS &&
         s->guarded == 14 * THREADS);
 }

@@ -145,13 +145,12 @@ SCENARIO(level1) {
 
 // One entry of the product of two square matrices that are each filled with one number.
 template <class T, class Scale>
-double filled(float left, float right, cudaDataType type, cublasComputeType_t how,
-              cublasGemmAlgo_t algorithm = CUBLAS_GEMM_DEFAULT) {
+double filled(float left, float right, cudaDataType type, cublasComputeType_t how) {
   constexpr int SIZE = 256;
   Buffer<T> a(std::vector<T>(SIZE * SIZE, left)), b(std::vector<T>(SIZE * SIZE, right)), c(SIZE * SIZE);
   Scale one = 1.f, zero = 0.f;
   OK(cublasGemmEx(h, PLAIN, PLAIN, SIZE, SIZE, SIZE, &one, a.p, type, SIZE, b.p, type, SIZE, &zero, c.p, type,
-                  SIZE, how, algorithm));
+                  SIZE, how, CUBLAS_GEMM_DEFAULT));
   return c.is(0).real();
 }
 
@@ -163,11 +162,6 @@ SCENARIO(long_sums) {
   OK(cublasSdot(h, COUNT, x.p, 1, ones.p, 1, &dot));
   OK(cublasSasum(h, COUNT, x.p, 1, &sum));
   CHECK(fabs(dot / (0.1 * COUNT) - 1) < 2e-6 && fabs(sum / (0.1 * COUNT) - 1) < 2e-6);
-}
-
-SCENARIO(old_algorithm) {
-  CHECK(filled<float, float>(1 + 1.f / 4096, 1, CUDA_R_32F, CUBLAS_COMPUTE_32F,
-                             CUBLAS_GEMM_DEFAULT_TENSOR_OP) == 256);
 }
 
 SCENARIO(unused_handle) {

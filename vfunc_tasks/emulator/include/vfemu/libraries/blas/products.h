@@ -121,12 +121,6 @@ struct Precision {
   bool is_supported = true;
 };
 
-// The old algorithms whose names end in TENSOR_OP allow what CUBLAS_COMPUTE_32F_FAST_16F does.
-inline cublasComputeType_t with_algorithm(cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
-  bool is_fast = algorithm >= CUBLAS_GEMM_DEFAULT_TENSOR_OP && algorithm <= CUBLAS_GEMM_ALGO15_TENSOR_OP;
-  return is_fast && compute == CUBLAS_COMPUTE_32F ? CUBLAS_COMPUTE_32F_FAST_16F : compute;
-}
-
 inline Precision precision_of(cublasHandle_t handle, cublasComputeType_t compute, const Operand& a,
                               const Operand& b, const Operand& c) {
   auto is = [&](cudaDataType in, cudaDataType out) { return a.type == in && b.type == in && c.type == out; };
@@ -280,25 +274,24 @@ VFEMU_MIXED_GEMM(cublasSgemmEx, float) {
 VFEMU_MIXED_GEMM(cublasCgemmEx, cuComplex) {
   return VFEMU_GEMM("cublasCgemmEx", VFEMU_MIXED_OPERANDS, CUBLAS_COMPUTE_32F);
 }
-VFEMU_MIXED_GEMM(cublasGemmEx, void, cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
-  return VFEMU_GEMM("cublasGemmEx", VFEMU_MIXED_OPERANDS, vfemu::blas::with_algorithm(compute, algorithm));
+VFEMU_MIXED_GEMM(cublasGemmEx, void, cublasComputeType_t compute, cublasGemmAlgo_t) {
+  return VFEMU_GEMM("cublasGemmEx", VFEMU_MIXED_OPERANDS, compute);
 }
 inline cublasStatus_t cublasGemmBatchedEx(VFEMU_GEMM_START, const void* alpha, const void* const a[],
                                           cudaDataType type_a, int lda, const void* const b[],
                                           cudaDataType type_b, int ldb, const void* beta, void* const c[],
                                           cudaDataType type_c, int ldc, int count,
-                                          cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
-  return VFEMU_GEMM("cublasGemmBatchedEx", VFEMU_MIXED_OPERANDS,
-                    vfemu::blas::with_algorithm(compute, algorithm), {count, true});
+                                          cublasComputeType_t compute, cublasGemmAlgo_t) {
+  return VFEMU_GEMM("cublasGemmBatchedEx", VFEMU_MIXED_OPERANDS, compute, {count, true});
 }
 inline cublasStatus_t cublasGemmStridedBatchedEx(VFEMU_GEMM_START, const void* alpha, const void* a,
                                                  cudaDataType type_a, int lda, long long step_a,
                                                  const void* b, cudaDataType type_b, int ldb,
                                                  long long step_b, const void* beta, void* c,
                                                  cudaDataType type_c, int ldc, long long step_c, int count,
-                                                 cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+                                                 cublasComputeType_t compute, cublasGemmAlgo_t) {
   return VFEMU_GEMM("cublasGemmStridedBatchedEx", {a, type_a, lda, step_a}, {b, type_b, ldb, step_b}, beta,
-                    {c, type_c, ldc, step_c}, vfemu::blas::with_algorithm(compute, algorithm), {count});
+                    {c, type_c, ldc, step_c}, compute, {count});
 }
 
 #define VFEMU_GEMV_START cublasHandle_t handle, cublasOperation_t op, int m, int n
