@@ -143,4 +143,4 @@ def test_a_failed_load_is_not_passed_by_a_fallback(lab, on):
 
 def test_a_source_without_torch_needs_a_signature(lab):
     lab.write("kernels/k.cu", "void scale(float* x) {}")
-    assert "give its harness a `signature`" in lab.vfunc("build").result["message"]
+    assert "only a harness with a `signature`" in lab.vfunc("build").result["message"]

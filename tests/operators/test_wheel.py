@@ -157,6 +157,8 @@ def test_it_holds_the_winners_of_every_gpu(scale, chosen_on):
     on = chosen_on()
     calls = [("A100", 10), ("A100", 4000), ("A100", 4002), ("Other", 4000)]
     assert [on(gpu, 8, 0, n)[0] for gpu, n in calls] == ["k[W=2]", "k[W=4]", "k[W=2]", "k[W=1]"]
+    scale.edit("vfunc.tuned.toml", "params.W = 4", 'params.W = 4\ncode = "0123456789abcdef"')
+    assert "t/k was tuned for older code on A100" in scale.ok("export", "wheel").stderr
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 from support.plans import plan_of
+from support.tuning import TuningLab
 
 from vfunc_tasks.plan.context import Context, Overrides
 from vfunc_tasks.plan.formats.kernelbench import sizes
@@ -182,6 +183,19 @@ def test_leetgpu(lab, on):
         assert lab.ok("sanitize", *right, "--case", "test=performance", "--param", "N=32").results
     else:
         assert "median_us" in lab.ok("bench", *right, "--param", "N=10000").result
+
+
+@needs_torch
+@pytest.mark.slow
+def test_a_solution_is_tuned_without_a_manifest(tmp_path, shared_cache, on):
+    lab = TuningLab(tmp_path / "project", shared_cache, made_up=on == "cpu")
+    wait = "for (auto start = clock64(); clock64() - start < 100 * US;) {} if (i < N && US != FAULTY)"
+    write(lab, LEETGPU | {"add.cu": SOLVE.replace("if (i < N)", wait)})
+    tune = ["tune", "add.cu", "--problem", "site/easy/1_sum", "--param", "N=64"]
+    assert "-DBLOCK=128 -DBLOCK=256" in lab.vfunc(*tune, "--flags=-DUS=1").document["error"]["help"]
+    winner = lab.ok(*tune, "--flags", "-DUS=400 -DFAULTY=50 -DUS=50 -DUS=100").result
+    assert (winner["kernel"], winner["search"]["counts"]["wrong"]) == ("add[US=100]", 1)
+    assert not lab.winners
 
 
 @needs_torch

@@ -71,6 +71,16 @@ def settings(arguments: Sequence[str]) -> SettingKeys:
     return found
 
 
+def repeated_defines(arguments: Sequence[str]) -> tuple[dict[str, list[int | str]], list[str]]:
+    """The values of each macro that has several `-DNAME=VALUE`, and the other options."""
+    defined = {word: found for word in arguments if (found := re.fullmatch(r"-D(\w+)=(.+)", word))}
+    values: dict[str, list[int | str]] = {}
+    for name, value in (found.groups() for found in defined.values()):
+        values.setdefault(name, []).append(int(value) if re.fullmatch(r"0|-?[1-9][0-9]*", value) else value)
+    swept = {name: each for name, each in values.items() if len(each) > 1}
+    return swept, [word for word in arguments if word not in defined or defined[word][1] not in swept]
+
+
 def link_options(arguments: Sequence[str]) -> LinkOptions:
     """What nvcc would pass on to the host compiler's link. Options that only nvcc knows are left out."""
     found = LinkOptions([], [])

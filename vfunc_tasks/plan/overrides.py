@@ -1,6 +1,7 @@
 """Applies the command line's files and nvcc options, by changing the manifest to say the same."""
 
 import posixpath
+from collections.abc import Sequence
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -16,14 +17,20 @@ _Table = TypeVar("_Table", bound=Table)
 
 
 def apply_overrides(manifest: Manifest, context: Context, tree: Tree) -> Manifest:
-    if context.overrides.flags:
-        manifest = manifest.model_copy(update={"project": _with_flags(manifest.project, context)})
-    named = context.overrides.named
+    named, options, sweep = context.overrides.named, context.overrides.flags, dict[str, list[int | str]]()
+    if named and named.problem and (context.tuning.searching or context.tuning.trial):
+        sweep, options = flags.repeated_defines(options)
+    if options:
+        manifest = manifest.model_copy(update={"project": _with_flags(manifest.project, options, context)})
     if not named or not named.files:
         return manifest
     if named.problem:
-        target = _valid(Target, kernels=list(named.files), problem=named.problem)
-        return manifest.model_copy(update={"targets": {PROBLEM: target}})
+        names = short_names(list(named.files), set()) if sweep else {}
+        kernels = {name: _valid(Kernel, source=file, defines=sweep) for file, name in names.items()}
+        target = _valid(Target, kernels=list(kernels or named.files), problem=named.problem)
+        return manifest.model_copy(
+            update={"kernels": kernels or manifest.kernels, "targets": {PROBLEM: target}}
+        )
     if not context.source_targets:
         return _standalone(manifest, named, tree)
     targets = dict(manifest.targets)
@@ -42,10 +49,10 @@ def _valid(table: type[_Table], **keys: object) -> _Table:
         raise UsageError(invalid.errors()[0]["msg"].removeprefix("Value error, ")) from None
 
 
-def _with_flags(project: Project, context: Context) -> Project:
+def _with_flags(project: Project, options: Sequence[str], context: Context) -> Project:
     """The options add to the project's lists, but replace its `archs`, `std` and `rdc`."""
     try:
-        given = flags.settings(context.overrides.flags)
+        given = flags.settings(options)
     except ValueError as error:
         raise UsageError(*str(error).split("; ")) from None
     if "archs" in given and context.archs:

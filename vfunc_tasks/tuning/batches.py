@@ -74,7 +74,7 @@ class Batches:
         trial = Trial(tuned.target, tuned.name, choices, None if baseline is None else self.name(baseline))
         chosen = {tuned.target: (list(map(self.name, points)), cases)}
         selection = request.selection._replace(trial=trial, chosen=chosen)
-        files = request.files._replace(paths=())
+        files = request.files if request.files.problem else request.files._replace(paths=())
         request = request._replace(command=command, selection=selection, files=files, run=options)
         return self._project.for_request(request, self._relay, dict(self._packs))
 

@@ -42,6 +42,7 @@ from .search import Goal, Observer, Search
 from .strategy import Strategy
 
 DEFAULT_SECONDS = 60  # for each search
+_REPEAT_A_MACRO = "give a macro several values, as in --flags '-DBLOCK=128 -DBLOCK=256'"
 _SWITCH_SECONDS = 0.0005
 _MOST_STARTS = 8  # winners of other cases and GPUs
 
@@ -101,9 +102,8 @@ def _subjects(project: ProjectState, plan: Plan, targets: Collection[str] | None
         if "tunable" in variant
     ]
     if not found:
-        raise UsageError(
-            "no selected kernel has a sweep to search", "give a define or a param a list of values"
-        )
+        help = _REPEAT_A_MACRO if request.files.problem else "give a define or a param a list of values"
+        raise UsageError("no selected kernel has a sweep to search", help)
     return [subject for subject in found if targets is None or subject.target_name in targets]
 
 
@@ -132,6 +132,7 @@ class _Tuning:
         self._journal = Journal(project.store, self._journal_key(planned), tuned.sweep, project.request.fresh)
         self._space = tuned.space_for(self._case["values"], self._selected_space())
         self._extent, self._warned = "", False
+        self._is_kept = not project.request.files.problem  # no manifest has that kernel, to use a winner
 
     def _inputs(self) -> list[str]:
         """The project's files on which the variants' verdicts and times depend, as far as a scan can tell."""
@@ -270,7 +271,8 @@ class _Tuning:
             time_us=counted_us(ran.execution.outcome),
             code=self._code,
         )
-        tuned_file.keep(self._project, winner)
+        if self._is_kept:
+            tuned_file.keep(self._project, winner)
 
     def _summary(self, strategy: Strategy) -> Summary:
         entries = {point: entry for point, entry in self._journal.entries.items() if point in self._space}
@@ -310,12 +312,13 @@ class _Tuning:
         if compared := outcome.pop("vs_baseline", None):
             assert winner.run.baseline
             summary["vs_first"] = compared | {"against": winner.run.baseline.name}
-        if not self._subject.variant["tunable"]["used"]:
+        if self._is_kept and not self._subject.variant["tunable"]["used"]:
             note = f"its winner is used by other commands once `{self._tuned.name}` has `tune = true`"
             outcome["notes"] = [*outcome.get("notes", ()), note]
         kernel = winner.kernel._replace(variant=winner.kernel.variant | {"swept": False})
         self._deliver(outcome, summary, kernel)
-        self._project.note(f"the winner is kept in {self._project.label(FILE)}")
+        if self._is_kept:
+            self._project.note(f"the winner is kept in {self._project.label(FILE)}")
 
     def _deliver(
         self, outcome: Outcome, summary: Summary | None = None, kernel: KernelCase | None = None

@@ -63,10 +63,11 @@ def plan_for(project: ProjectState, machine: Machine, request: Request | None = 
         return plan
 
     if request.files.problem is not None:
-        return _with_problem(project, machine, load)
-    if request.files.paths:
+        plan = _with_problem(project, machine, load)
+    elif request.files.paths:
         return _with_named_files(project, machine, load)
-    plan = load(None)
+    else:
+        plan = load(None)
     # These are part of the plan, so that a remote gets them.
     if request.selection.chosen:
         plan["chosen"] = request.selection.chosen
@@ -79,9 +80,10 @@ def open_space(
     project: ProjectState, machine: Machine, target: str, kernel: str
 ) -> "AbstractContextManager[TunedKernel]":
     """The space of one of the plan's kernels, with its stored winners."""
-    context = context_for(project.request, machine)._replace(
-        tuning=_tuning(project, machine, project.request)
-    )
+    request = project.request
+    context = context_for(request, machine)._replace(tuning=_tuning(project, machine, request))
+    if request.files.problem is not None:
+        context = context._replace(overrides=context.overrides._replace(named=_solutions(project, machine)))
     return plan_cache.tuned_kernel(project, context, target, kernel)
 
 
@@ -179,14 +181,18 @@ def _refuse_to_tune(plan: Plan, drafts: Sequence[str]) -> None:
             raise UsageError(f"`{variant['files'][0]}` cannot be tuned as a draft", f"add it to {NAME}")
 
 
-def _with_problem(project: ProjectState, machine: Machine, load: Callable[..., Plan]) -> Plan:
-    """The named files are the only target's kernels."""
+def _solutions(project: ProjectState, machine: Machine) -> NamedFiles:
     request, options = project.request, project.request.files
     if not options.paths or request.selection.targets or options.harness or options.function:
         raise UsageError("--problem needs the files of solutions, and takes neither --target nor --harness")
     files = list(dict.fromkeys(_locate(project, machine, {}, path) for path in options.paths))
     path = os.path.join(os.path.realpath(request.directory), str(options.problem))
-    plan = load(NamedFiles(files, problem=os.path.relpath(path, project.root)), [])
+    return NamedFiles(files, problem=os.path.relpath(path, project.root))
+
+
+def _with_problem(project: ProjectState, machine: Machine, load: Callable[..., Plan]) -> Plan:
+    """The named files are the only target's kernels."""
+    plan = load(_solutions(project, machine), [])
     [target] = plan["targets"].values()
     own = (file for case in target["cases"] if case["harness"] for file in function_files(case["harness"]))
     plan["files"] = list(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ...errors import VfuncError
 from ...manifest import NAME
 from ...model import winners
+from ...model.events import Notice
 from ...model.plan import Artifact, Plan, Variant
 from ...model.results import Outcome
 from ...operators.description import INDEX, Code, Description
@@ -18,6 +19,7 @@ from ..builds import outputs
 from ..builds.steps import Builds
 from ..local_backend import LocalBackend
 from ..pipeline import Planned
+from ..project import tuned_file
 from ..project.state import ProjectState
 from ..reporting import Reporter
 from . import choosing, code
@@ -94,6 +96,7 @@ class Shipment:
         for name, variants in self.variants.items():
             cases = choosing.cases_to_check(self.plan["targets"][name], variants, bool(gpu))
             self.plan["chosen"][name] = [variant["name"] for variant in variants], cases
+            self._warn_of_old_winners(name, {variant["base"] for variant in variants})
             for variant in variants:
                 self._depend_on(project, variant["files"])
                 for artifact in variant["artifacts"].values():
@@ -111,6 +114,16 @@ class Shipment:
         for shipped in (each for each in self.artifacts.values() if each.passed):
             self._take(backend.builds, shipped, shipped.variant["artifacts"][shipped.name])
         return planned
+
+    def _warn_of_old_winners(self, target: str, kernels: set[str]) -> None:
+        project = self.project
+        for space in self.plan["targets"][target]["kernels"]:
+            if "tunable" in space and (kernel := space["base"]) in kernels:
+                own = (w for w in tuned_file.read(project) if (w["target"], w["kernel"]) == (target, kernel))
+                now = tuned_file.code_of(project.files, space["tunable"])
+                if gpus := sorted({winner["gpu"] for winner in own if winner.get("code", now) != now}):
+                    message = f"{target}/{kernel} was tuned for older code on {', '.join(gpus)}"
+                    project.emit(Notice("warning", f"{message}; `vfunc tune` searches on from its winners"))
 
     def _note(self, run: CaseRun, kernel: KernelCase, execution: Execution) -> VfuncError | None:
         shipped, outcome = self.artifacts[run.target_name, kernel.job["artifact"]], execution.outcome

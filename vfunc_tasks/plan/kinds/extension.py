@@ -52,7 +52,7 @@ def plan(build: Build) -> Artifact:
     kernel, entry, tree = build.kernel, build.entry, build.tree
     assert entry
     if not tree.uses(kernel.files, kernel.folders, _TORCH_HEADERS):
-        advice = "give its harness a `signature`, or write an entry that takes `at::Tensor`"
+        advice = "its entry must take `at::Tensor`, since only a harness with a `signature` passes pointers"
         return build.unavailable("error", f"it includes none of torch's headers: {advice}")
     if entry.setup:
         return build.unavailable("error", "a torch extension takes no `setup`")
