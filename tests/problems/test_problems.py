@@ -373,6 +373,16 @@ def test_a_solution_s_macros_for_the_host_compiler_count(project):
     assert "-DSIDE=4" in json.dumps(plan["steps"])
 
 
+def test_each_source_of_a_solution_has_a_compile_of_its_own(project):
+    sources = [
+        {"path": path, "content": "#include <torch/extension.h>"} for path in ("main.cpp", "a/k.cu", "b/k.cu")
+    ]
+    solution = {"spec": {"entry_point": "main.cpp::run"}, "sources": sources}
+    write(project, SOL | {"s.json": json.dumps(solution)})
+    plan = plan_of(project, '[targets.t]\nproblem = "p"\nkernels = "s.json"', CONTEXT)
+    assert list(plan["steps"]) == [f"t/s: {title}" for title in ("main.cpp", "a/k.cu", "b/k.cu", "link")]
+
+
 def test_a_problem_for_several_gpus_is_skipped(project):
     write(
         project,

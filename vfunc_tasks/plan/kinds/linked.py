@@ -122,7 +122,11 @@ def _add_object(build: Build, source: Source, step: Step) -> str:
 
 
 def _title(source: Source) -> str:
-    return "text" if source.part.generated else source.files[0]
+    """It tells a kernel's compiles apart. The folder of a generated file would change with each edit."""
+    part, file = source.part, source.files[0]
+    if not part.generated:
+        return file
+    return "text" if len(part.files) == 1 else file.split("/", 3)[-1]
 
 
 def _on_cpu(build: Build, title: str) -> str:
