@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 PROGRAMS = ROOT / "tests/emulator/programs/libraries"
 RIGHT = {
-    "cublas": ["gemm", "level2", "level1", "edges", "shapes", "long_sums", "unused_handle"],
+    "cublas": ["gemm", "level2", "level1", "edges", "shapes", "long_sums", "light"],
     "curand": ["in_kernels", "from_the_host"],
     "cccl": [
         "block_algorithms",
@@ -105,6 +105,7 @@ def test_a_right_use_is_clean(libraries, on, name, scenario):
     [
         ("cublas", "host_matrix", "illegal-address", "host"),
         ("cublas", "short_vector", "out-of-bounds", "short"),
+        ("cublas", "short_bias", "out-of-bounds", "light"),
         ("cublas", "unwritten_sum", "uninitialized", "unwritten"),
         ("cccl", "skipped_reduction", "barrier", "first"),
         ("cccl", "reused_storage", "race", "first"),
@@ -119,10 +120,13 @@ def test_a_mistake_is_found_at_the_users_line(libraries, name, scenario, kind, l
     assert (finding["kind"], finding["file"], finding["line"]) == (kind, f"{name}.cu", line)
 
 
-@pytest.mark.parametrize(("name", "scenario"), [("cublas", "in_place"), ("curand", "captured")])
-def test_a_call_with_an_unsure_result_is_skipped_at_the_users_line(libraries, name, scenario):
+@pytest.mark.parametrize(
+    ("name", "scenario", "label"),
+    [("cublas", "in_place", "unsure"), ("cublas", "gradient", "epilogue"), ("curand", "captured", "unsure")],
+)
+def test_a_call_with_an_unsure_result_is_skipped_at_the_users_line(libraries, name, scenario, label):
     message = libraries.sanitize(name, scenario).stderr
-    line = libraries.emulator.line(f"libraries/{name}", "unsure")
+    line = libraries.emulator.line(f"libraries/{name}", label)
     assert message.startswith("needs a GPU: ") and message.endswith(f"({name}.cu:{line})\n")
 
 

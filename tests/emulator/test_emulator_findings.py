@@ -176,7 +176,8 @@ def test_forward_and_reverse_are_opposite_orders(emulator: Any) -> None:
     assert emulator.run("mistakes", "left_neighbour", order="reverse").stdout.startswith("wrong")
 
 
-def test_only_the_sanitizer_minds_whole_warps_at_different_barriers(emulator: Any) -> None:
-    assert emulator.run("mistakes", "specialized").stdout == "cudaSuccess\n"
-    [finding] = emulator.run("mistakes", "specialized", "--sanitize").findings
-    assert (finding["kind"], finding["line"]) == ("barrier", emulator.line("mistakes", "specialized"))
+@pytest.mark.parametrize("scenario", ["specialized", "guarded"])
+def test_only_the_sanitizer_minds_barriers_that_a_gpu_lets_pass(emulator: Any, scenario: str) -> None:
+    assert emulator.run("mistakes", scenario).stdout == "cudaSuccess\n"
+    [finding] = emulator.run("mistakes", scenario, "--sanitize").findings
+    assert (finding["kind"], finding["line"]) == ("barrier", emulator.line("mistakes", scenario))

@@ -108,6 +108,15 @@ def _kernel(tokens: list[Token], kernel: Function, purpose: Purpose) -> None:
     head = f"[={captures}]() mutable {'__attribute__((flatten))' if purpose == 'count' else ''} -> void"
     tokens[kernel.body].text = f"{{ ::vfemu::launch(__func__, {bound}, {head} {{{start}"
     tokens[kernel.end].text = "::vfemu::reached_end(); }); }"
+    if purpose in ("run", "count") and tokens[kernel.end - 1].word == "}":
+        _let_threads_end(tokens, tokens[kernel.end - 1].partner, kernel.end)
+
+
+def _let_threads_end(tokens: list[Token], start: int, end: int) -> None:
+    """In a kernel's last block, `if (i < n) { ... }` is the same code as `if (i >= n) return; ...`."""
+    for index in range(start, end):
+        if [token.word for token in tokens[index : index + 3]] == ["__syncthreads", "(", ")"]:
+            tokens[index + 1].text = "(::vfemu::in_last_block()"
 
 
 def _pointers(tokens: list[Token], kernel: Function) -> list[str]:

@@ -182,6 +182,15 @@ __global__ void specialize() {
     assert(handed == 7);
   }
 }
+__global__ void guard(int n) {
+  __shared__ int rounds[64];
+  if (threadIdx.x < n) {
+    for (rounds[threadIdx.x] = 0; rounds[threadIdx.x] <= threadIdx.x % 3; ++rounds[threadIdx.x])
+      __syncthreads();  // guarded
+    assert(rounds[0] || threadIdx.x % 3 == 0);
+  }
+}
+SCENARIO(guarded) { guard<<<1, 64>>>(40); }
 SCENARIO(specialized) { specialize<<<1, 64>>>(); }
 SCENARIO(absent_lanes) { diverge<<<1, 32>>>(2); }
 SCENARIO(outside_mask) { diverge<<<1, 32>>>(3); }

@@ -81,7 +81,7 @@ class RealHeaders:
         else:
             names = [f"{each}/libcurand.so.10" for each in ("lib64", "lib", "lib/*-linux-gnu")]
             guard, binary = "CURAND_H_", self._binary([f"{self.folder_of(header)}/.."], names)
-        include = f"#include <vfemu/libraries/{support}.h>\n"
+        include = f"#include <vfemu/libraries/{'cublaslt' if header == 'cublasLt.h' else support}.h>\n"
         text = with_macros({f"VFEMU_{support.upper()}_BINARY": quote(binary)}, include)
         return f"#ifdef {guard}\n{text}#endif\n" if binary else ""
 

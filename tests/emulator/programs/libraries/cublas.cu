@@ -164,9 +164,87 @@ SCENARIO(long_sums) {
   CHECK(fabs(dot / (0.1 * COUNT) - 1) < 2e-6 && fabs(sum / (0.1 * COUNT) - 1) < 2e-6);
 }
 
-SCENARIO(unused_handle) {
-  cublasLtHandle_t light = nullptr;
-  CHECK(!cublasLtCreate(&light) && light && !cublasLtDestroy(light));
+// Two products of 8 by 16 and 16 by 24, by cuBLASLt. A is stored transposed.
+struct Light {
+  static constexpr int M = 8, N = 24, K = 16, STEP = 512, COUNT = 2;
+  cublasLtHandle_t handle;
+  cublasLtMatmulDesc_t product;
+  cublasLtMatrixLayout_t layouts[3];
+  bool by_rows;
+
+  Light(cudaDataType type, cublasLtOrder_t order) : by_rows(order == CUBLASLT_ORDER_ROW) {
+    OK(cublasLtCreate(&handle));
+    OK(cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+    const int sizes[3][2] = {{K, M}, {K, N}, {M, N}}, count = COUNT;
+    const int64_t step = STEP;
+    for (int i = 0; i < 3; ++i) {
+      OK(cublasLtMatrixLayoutCreate(&layouts[i], type, sizes[i][0], sizes[i][1], sizes[i][by_rows]));
+      OK(cublasLtMatrixLayoutSetAttribute(layouts[i], CUBLASLT_MATRIX_LAYOUT_ORDER, &order, 4));
+      OK(cublasLtMatrixLayoutSetAttribute(layouts[i], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, 4));
+      OK(cublasLtMatrixLayoutSetAttribute(layouts[i], CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &step, 8));
+    }
+  }
+  ~Light() {
+    for (auto layout : layouts) OK(cublasLtMatrixLayoutDestroy(layout));
+    OK(cublasLtMatmulDescDestroy(product));
+    OK(cublasLtDestroy(handle));
+  }
+  template <class T> void set(cublasLtMatmulDescAttributes_t which, T value) {
+    OK(cublasLtMatmulDescSetAttribute(product, which, &value, sizeof value));
+  }
+  int at(int batch, int row, int column, int rows, int columns) const {
+    return batch * STEP + (by_rows ? row * columns + column : row + column * rows);
+  }
+  void run(const void* a, const void* b, const void* c, void* d) {
+    cublasLtMatmulPreference_t preference;
+    cublasLtMatmulHeuristicResult_t best;
+    int found = 0;
+    const float alpha = 0.25f, beta = -1;
+    auto [x, y, z] = layouts;
+    OK(cublasLtMatmulPreferenceCreate(&preference));
+    OK(cublasLtMatmulAlgoGetHeuristic(handle, product, x, y, z, z, preference, 1, &best, &found));  // epilogue
+    CHECK(found == 1 && !cublasLtMatmulPreferenceDestroy(preference));
+    OK(cublasLtMatmul(handle, product, &alpha, a, x, b, y, &beta, c, z, d, z, &best.algo, 0, 0, 0));  // light
+  }
+};
+
+template <class T> void check_light(cudaDataType type, cublasLtOrder_t order, cublasLtEpilogue_t epilogue) {
+  constexpr int M = Light::M, N = Light::N, K = Light::K, SIZE = Light::COUNT * Light::STEP;
+  Light light(type, order);
+  Buffer<T> a(SIZE), b(SIZE), c(SIZE), d(SIZE), bias(M);
+  light.set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+  if (epilogue & CUBLASLT_EPILOGUE_BIAS) light.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.p);
+  light.run(a.p, b.p, c.p, d.p);
+  for (int i = 0; i < Light::COUNT * M * N; i += 5) {
+    int batch = i / (M * N), row = i % M, column = i / M % N, place = light.at(batch, row, column, M, N);
+    Number sum = 0;
+    for (int k = 0; k < K; ++k)
+      sum += a.was(light.at(batch, k, row, K, M)) * b.was(light.at(batch, k, column, K, N));
+    double x = (sum / 4. - c.was(place) + (epilogue & CUBLASLT_EPILOGUE_BIAS ? bias.was(row) : 0)).real();
+    if (epilogue & CUBLASLT_EPILOGUE_RELU) x = fmax(x, 0);
+    if (epilogue & CUBLASLT_EPILOGUE_GELU) x *= erfc(-x / sqrt(2)) / 2;  // cuBLASLt approximates this
+    CHECK(fabs(d.is(place).real() - x) < 0.002 && c.is(place) == c.was(place));
+  }
+}
+
+SCENARIO(light) {
+  check_light<float>(CUDA_R_32F, CUBLASLT_ORDER_ROW, CUBLASLT_EPILOGUE_DEFAULT);
+  check_light<float>(CUDA_R_32F, CUBLASLT_ORDER_COL, CUBLASLT_EPILOGUE_GELU_BIAS);
+  check_light<half>(CUDA_R_16F, CUBLASLT_ORDER_COL, CUBLASLT_EPILOGUE_RELU_BIAS);
+  check_light<nv_bfloat16>(CUDA_R_16BF, CUBLASLT_ORDER_COL, CUBLASLT_EPILOGUE_BIAS);
+}
+SCENARIO(short_bias) {
+  Light light(CUDA_R_32F, CUBLASLT_ORDER_COL);
+  light.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  light.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, zeros<float>(Light::M - 1));
+  float* x = zeros<float>(1024);
+  light.run(x, x, x, zeros<float>(1024));
+}
+SCENARIO(gradient) {
+  Light light(CUDA_R_32F, CUBLASLT_ORDER_COL);
+  light.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_DGELU);
+  light.run(0, 0, 0, 0);
 }
 
 // The output is compared with a GPU's.

@@ -41,9 +41,12 @@ constexpr size_t VARIABLE_PADDING = 1024;
 struct Site {
   const char* file;
   int line;
-  int unused = 0;  // or a call would wait to read back the padding beside `line`
+  // For a barrier in a kernel's last block, which a thread can miss only on its way out of the kernel.
+  int others_may_end = false;  // an `int`, or a call would wait to read back the padding beside `line`
   constexpr Site(const char* file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line) {}
 };
+
+constexpr Site in_last_block(Site site = {}) { return site.others_may_end = true, site; }
 
 // The type of an array, for messages: the size of an element (0 if unknown), and the inner dimensions.
 struct Shape { long element, inner[2]; };

@@ -234,7 +234,7 @@ __attribute__((cold)) void check_barrier(Worker& w) {
     if (warps_may_differ && fiber.state == State::at_barrier && fiber.rank / 32 > first->rank / 32)
       first = &fiber;
     Site site = first->site;
-    if (fiber.state == State::ended)
+    if (fiber.state == State::ended && !site.others_may_end)
       barrier_finding(fiber, site, "other threads wait at this barrier, but this one skipped it");
     // A negative line marks PTX's `bar.sync`, which warps may reach at different places.
     if (fiber.state != State::at_barrier || fiber.site.line < 0 || site.line < 0) continue;

@@ -94,16 +94,6 @@ inline cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
   if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
   return delete handle, cudaDeviceSynchronize(), CUBLAS_STATUS_SUCCESS;
 }
-// A program's setup often makes a handle for cuBLASLt, whether or not it goes on to use that library.
-struct cublasLtContext {};
-extern "C" inline cublasStatus_t cublasLtCreate(cublasLtContext** handle) {
-  if (!handle) return CUBLAS_STATUS_INVALID_VALUE;
-  return *handle = new cublasLtContext, CUBLAS_STATUS_SUCCESS;
-}
-extern "C" inline cublasStatus_t cublasLtDestroy(cublasLtContext* handle) {
-  if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
-  return delete handle, cudaDeviceSynchronize(), CUBLAS_STATUS_SUCCESS;
-}
 inline cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, size_t) {
   if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
   return size_t(workspace) % 256 ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_SUCCESS;
