@@ -27,13 +27,14 @@ RIGHT, WRONG = "if (i < n) y[i] = 2.000001f * x[i];", "if (i < n) y[i] = 3 * x[i
 
 def helpers(lab):
     """The ids of the live helpers that this workspace's commands started."""
-    found = []
+    parents = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             ours = lab.env["XDG_CONFIG_HOME"].encode() in (entry / "environ").read_bytes()
             if ours and b"helper.server" in (entry / "cmdline").read_bytes():
-                found.append(int(entry.name))
-    return found
+                parents[int(entry.name)] = int((entry / "stat").read_text().rpartition(")")[2].split()[1])
+    # A helper's child has the same command line until it has started its own program.
+    return [pid for pid, parent in parents.items() if parent not in parents]
 
 
 def calls(lab):
