@@ -41,8 +41,6 @@ struct Product {
   }
 };
 
-inline Status lacks(const char* what) { return needs_gpu(what), CUBLAS_STATUS_NOT_SUPPORTED; }
-
 template <class Own, class Handle> Status create(Handle* handle, const Own& value) {
   if (!handle) return CUBLAS_STATUS_INVALID_VALUE;
   return *handle = reinterpret_cast<Handle>(new Own(value)), CUBLAS_STATUS_SUCCESS;
@@ -105,8 +103,7 @@ inline Status multiply(const Call& call, const Plan& plan, const void* alpha_at,
   const Product product = *plan.product;
   if (!alpha_at || !beta_at) return call.refuse("alpha or beta is a null pointer");
   if (product.has_bias() && !product.bias) return call.refuse("the epilogue needs a pointer to the bias");
-  if (d_at == a_at || d_at == b_at)
-    return lacks("a product in cuBLAS whose result overwrites one of its inputs");
+  if (d_at == a_at || d_at == b_at) return skip_in_place();
   Scalar alpha(call, "alpha", alpha_at, product.scale), beta(call, "beta", beta_at, product.scale);
   Array a = plan.a->array("A", a_at, product.op_a), b = plan.b->array("B", b_at, product.op_b);
   Array c = plan.c->array("C", c_at), d = plan.d->array("D", d_at);
@@ -157,7 +154,7 @@ inline cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t la
     case CUBLASLT_MATRIX_LAYOUT_LD: return set(own.leading, value, bytes);
     case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return set(own.count, value, bytes);
     case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: return set(own.batch_step, value, bytes);
-    default: return lacks("this attribute of a layout in cuBLASLt");
+    default: return vfemu::blas::lacks("this attribute of a layout in cuBLASLt");
   }
 }
 
@@ -184,7 +181,7 @@ inline cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t produc
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return set(own.bias, value, bytes);
     case CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE: return set(own.bias_step, value, bytes);
     case CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: return set(own.bias_type, value, bytes);
-    default: return lacks("this attribute of a product in cuBLASLt");
+    default: return vfemu::blas::lacks("this attribute of a product in cuBLASLt");
   }
 }
 

@@ -13,6 +13,9 @@ namespace vfemu::blas {
 
 using Status = cublasStatus_t;
 
+// Skips the program, for a call whose result only a GPU can tell.
+inline Status lacks(const char* what) { return needs_gpu(what), CUBLAS_STATUS_NOT_SUPPORTED; }
+
 // One call of the library.
 struct Call {
   const char* name;

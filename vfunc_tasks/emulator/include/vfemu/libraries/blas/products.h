@@ -98,15 +98,17 @@ inline Arrays vectors(const char* name, const Operand& x, long count, const Batc
           }};
 }
 
+// That is a race, which only a small product survives.
+inline Status skip_in_place() {
+  return lacks("a product in cuBLAS whose result overwrites one of its inputs");
+}
+
 inline Status launch_products(const Call& call, Type scale, const void* alpha_at, const Arrays& a,
                               const Arrays& b, const Scalar& beta, const Arrays& c, const Batch& batch,
                               Rounding rounding = Rounding::none) {
   Scalar alpha(call, "alpha", alpha_at, scale);
   bool reads_inputs = a.first.columns && !(call.has_host_scalars() && alpha.is(0));
-  if (reads_inputs && (c.is_same(a) || c.is_same(b))) {  // a race, which only a small product survives
-    needs_gpu("a product in cuBLAS whose result overwrites one of its inputs");
-    return CUBLAS_STATUS_NOT_SUPPORTED;
-  }
+  if (reads_inputs && (c.is_same(a) || c.is_same(b))) return skip_in_place();
   return call.launch([=] {
     for (long i = 0; i < batch.count; ++i)
       multiply(scale.for_blas(), alpha.in_kernel(), a.at(i, batch), b.at(i, batch), beta.in_kernel(),
@@ -167,7 +169,7 @@ inline Status gemm(const Call& call, cublasOperation_t op_a, cublasOperation_t o
   Precision precision = precision_of(call.handle, compute, a, b, c);
   if (!precision.is_supported) return CUBLAS_STATUS_NOT_SUPPORTED;
   if (Type(a.type).real == CUDA_R_8I && op_b != CUBLAS_OP_N)  // a GPU may refuse it, by no documented rule
-    return needs_gpu("cuBLAS's GEMM of int8 with B transposed"), CUBLAS_STATUS_NOT_SUPPORTED;
+    return lacks("cuBLAS's GEMM of int8 with B transposed");
   return launch_products(call, precision.scale, alpha, matrices("A", a, op_a, m, k, batch),
                          matrices("B", b, op_b, k, n, batch), {call, "beta", beta, precision.scale},
                          matrices("C", c, CUBLAS_OP_N, m, n, batch), batch, precision.rounding);
