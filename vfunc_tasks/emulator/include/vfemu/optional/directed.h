@@ -1,21 +1,10 @@
 // Arithmetic and conversions that round down, up or towards zero, such as `__fadd_ru`.
 #pragma once
-#include <fenv.h>
 #include <math.h>
 
-namespace vfemu {
+#include "rounding_mode.h"
 
-// Sets the mode of rounding, and returns the one before.
-inline int round_by(int mode) {
-#ifdef __x86_64__  // `fesetround` also sets the mode of the x87 unit, which is slow
-  const unsigned status = __builtin_ia32_stmxcsr(), bits = FE_TOWARDZERO << 3;
-  __builtin_ia32_ldmxcsr((status & ~bits) | mode << 3);
-  return (status & bits) >> 3;
-#else
-  const int before = fegetround();
-  return fesetround(mode), before;
-#endif
-}
+namespace vfemu {
 
 // The operands and the result are volatile, so that the compiler computes between the two changes of mode.
 template <class Result, class Operand, class Compute>

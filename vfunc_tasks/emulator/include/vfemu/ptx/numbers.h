@@ -1,7 +1,6 @@
 // Floating-point arithmetic and conversions, in each of PTX's formats and roundings.
 #pragma once
-#include <fenv.h>
-
+#include "../optional/rounding_mode.h"
 #include "../rounding.h"
 #include "accesses.h"
 
@@ -23,9 +22,9 @@ template <class Value> VFEMU_INLINE Value hidden(Value value) {
 template <class Result, class Operation, class... Values>
 Result rounded(Round rounding, Operation operation, Values... values) {
   if (rounding == Round::rn) return operation(values...);
-  fesetround(rounding == Round::rz ? FE_TOWARDZERO : rounding == Round::ru ? FE_UPWARD : FE_DOWNWARD);
+  round_by(rounding == Round::rz ? FE_TOWARDZERO : rounding == Round::ru ? FE_UPWARD : FE_DOWNWARD);
   Result result = hidden<Result>(operation(hidden(values)...));
-  fesetround(FE_TONEAREST);
+  round_by(FE_TONEAREST);
   return result;
 }
 
