@@ -323,6 +323,33 @@ def test_a_script_s_slow_imports_are_done_ahead_and_never_stale(lab):
     assert factor_and_age() == ["3.0", "False"]
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+@pytest.mark.parametrize("import_starts_cuda", [False, True])
+def test_a_script_s_waiting_process_holds_no_gpu(lab, import_starts_cuda):
+    started = "torch.zeros(1, device='cuda')" * import_starts_cuda
+    packages = lab.write("../installed/cupy.py", f"import time, torch\n{started}\nAT = time.time()").parent
+    lab.env["PYTHONPATH"] = os.pathsep.join([str(packages), lab.env.get("PYTHONPATH", "")])
+    lab.write("vfunc.toml", '[targets.t]\nkernels = "k.py"')
+
+    def waits(pid):
+        return "pipe_read" in Path(f"/proc/{pid}/wchan").read_text()
+
+    def sum_and_age(factor):
+        total = f"int((torch.ones(1000, device='cuda') * {factor}).sum())"
+        lab.write("k.py", f"import cupy, torch\nprint({total}, cupy.AT < {time.time()})")
+        result = lab.ok("bench").result
+        [helper] = helpers(lab)
+        [pid] = (pid for pid, command in descendants(helper).items() if "runtime.script" in str(command))
+        wait_for(lambda: waits(pid))
+        assert not any(map(has_gpu_open, [helper, *descendants(helper)]))
+        assert result["launches"]
+        return result["output"].split()
+
+    assert sum_and_age(2) == ["2000", "False"]
+    assert sum_and_age(3) == ["3000", str(not import_starts_cuda)]
+
+
 def test_a_project_in_a_with_statement_keeps_its_cases_until_the_end(lab, monkeypatch):
     for name in ("VFUNC_CACHE_DIR", "XDG_DATA_HOME"):
         monkeypatch.setenv(name, lab.env[name])

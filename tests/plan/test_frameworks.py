@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import tomllib
 
 import pytest
@@ -221,6 +222,31 @@ def test_cutlasss_examples_run_with_no_manifest(project, upstream, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+@pytest.mark.parametrize("suits", [True, False])
+def test_a_library_in_a_wheel_of_its_own_is_used_if_that_is_for_this_cuda(lab, tmp_path, suits):
+    """The wheel is laid out as nvidia-cudnn-cu13 is."""
+    said = subprocess.run(["nvcc", "--version"], capture_output=True, text=True, check=True).stdout
+    major, top = int(said.partition("release ")[2].partition(".")[0]), tmp_path / "site/nvidia/answer"
+    for folder in (
+        top / "lib",
+        top / "include",
+        tmp_path / f"site/nvidia_answer_cu{major - (not suits)}-9.dist-info",
+    ):
+        folder.mkdir(parents=True)
+    (top / "include/answer.h").write_text("int answer();")
+    library = ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", top / "lib/libanswer.so.9"]
+    subprocess.run(library, input=b"int answer() { return 42; }", check=True)
+    lab.env["PYTHONPATH"] = os.pathsep.join([str(tmp_path / "site"), lab.env.get("PYTHONPATH", "")])
+    lab.write("k.cu", "#include <answer.h>\n#define VALUE answer()" + PRINTS_VALUE)
+    lab.write("vfunc.toml", f'{PROGRAM}libs = "answer"')
+    result = lab.vfunc("build").result
+    if suits:
+        assert lab.prints() == "42"
+    else:
+        assert result["message"] == "the library `answer` is not installed"
+
+
 def test_headers_inside_an_installed_wheel(lab, tmp_path):
     lab.write("vfunc.toml", f'[deps.lib]\npackage = "my-lib"\n{PROGRAM}deps = "lib"')
     lab.write("k.cu", USES_LIBRARY)

@@ -373,6 +373,34 @@ def test_a_solution_s_macros_for_the_host_compiler_count(project):
     assert "-DSIDE=4" in json.dumps(plan["steps"])
 
 
+@pytest.mark.parametrize(
+    ("code", "options", "fast_math", "driver"),
+    [
+        ("", None, False, False),
+        ("", {"cflags": []}, True, False),
+        ("void f() { cuTensorMapEncodeTiled(); }", None, False, True),
+        ("void f() { cuTensorMapEncodeTiled(); }", {"cuda_cflags": [], "ld_flags": []}, False, False),
+    ],
+)
+def test_a_solution_s_options_have_the_site_s_defaults(project, code, options, fast_math, driver):
+    solution = packed(f"#include <torch/extension.h>\n{code}", "k.cu", compile_options=options)
+    write(project, SOL | {"s.json": solution})
+    steps = json.dumps(plan_of(project, '[targets.t]\nproblem = "p"\nkernels = "s.json"', CONTEXT)["steps"])
+    assert ("--use_fast_math" in steps, "${lib:cuda}" in steps) == (fast_math, driver)
+
+
+@needs_torch
+@pytest.mark.slow
+def test_a_source_without_content_is_the_file_beside_the_solution(lab):
+    spec = {"entry_point": "kernel.py::run", "destination_passing_style": False}
+    write(lab, SOL | {"mine/s.json": json.dumps({"spec": spec, "sources": [{"path": "kernel.py"}]})})
+    test = ["test", "mine/s.json", "--problem", "p", "--on", "cpu"]
+    assert "there is no file `mine/kernel.py`" in lab.vfunc(*test).document["error"]["message"]
+    for sign, status in [("+", "passed"), ("-", "wrong")]:
+        lab.write("mine/kernel.py", f"def run(x, w, eps): return x {sign} eps")
+        assert lab.vfunc(*test).result["status"] == status
+
+
 def test_each_source_of_a_solution_has_a_compile_of_its_own(project):
     sources = [
         {"path": path, "content": "#include <torch/extension.h>"} for path in ("main.cpp", "a/k.cu", "b/k.cu")

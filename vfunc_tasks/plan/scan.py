@@ -24,6 +24,11 @@ LIBRARIES = {
     "nvrtc.h": "nvrtc",
     "nvml.h": "nvidia-ml",
 }
+# Including cuda.h does not show that libcuda is needed: many sources with it call only the runtime.
+DRIVER_CALL = re.compile(
+    r"\bcu(Init|(Ctx|Device|Driver|Event|Func|Get|Graph|Launch|Library|Link|Mem|Module|Occupancy|Pointer|Stream"
+    r"|TensorMap)(?:[A-Z]|cpy|set)\w*)\s*\("
+)
 _MAX_FILES = 10_000
 
 _COMMENT_OR_TEXT = re.compile(rb'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.S)

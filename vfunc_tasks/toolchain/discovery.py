@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Literal, overload
 
 from ..cache.files import Files
@@ -205,6 +206,14 @@ class Toolchain:
         wheels = [root for root in _wheel_roots(self._files) if root.endswith(f"/cu{major}")]
         return [*self.cuda["roots"], *wheels]
 
+    def _library_wheels(self) -> Iterator[str]:
+        """The top folders of wheels that hold one library for this major version, as torch's cuDNN does."""
+        for root in _wheel_roots(self._files) if self.cuda else ():
+            packages, _, name = root.rpartition("/nvidia/")
+            wheel = f"nvidia_{name}_cu{self.require_nvcc()['version'][0]}-"
+            if any(each.startswith(wheel) for each in self._files.listing(packages)):
+                yield root
+
     def library(self, name: str, folders: tuple[str, ...] = ()) -> str | None:
         """The file that `-lNAME` should mean. Wheels ship only versioned names."""
         if (name, *folders) not in self._libraries:
@@ -212,7 +221,8 @@ class Toolchain:
             own = [f"{root}/{sub}" for root in self._roots() for sub in ("lib64", "lib", "lib/stubs")]
             variable = filter(None, os.environ.get("LIBRARY_PATH", "").split(":"))
             found = None
-            for folder in [*folders, *own, *variable, *self.host["library_folders"]]:
+            wheels = (f"{root}/lib" for root in self._library_wheels())
+            for folder in chain(folders, own, variable, self.host["library_folders"], wheels):
                 names = filter(pattern.fullmatch, self._files.listing(folder))
                 if best := min(names, key=lambda n: (n.endswith(".a"), len(n)), default=None):
                     found = f"{folder}/{best}"

@@ -9,11 +9,6 @@ from .outline import Symbol
 from .toml_writer import Toml
 from .translation_units import STANDARD, SourceIndex, TranslationUnit
 
-# Including cuda.h does not show that libcuda is needed: many sources with it call only the runtime.
-_DRIVER_CALL = re.compile(
-    r"\bcu(Init|(Ctx|Device|Driver|Event|Func|Get|Graph|Launch|Library|Link|Mem|Module|Occupancy|Pointer|Stream"
-    r"|TensorMap)(?:[A-Z]|cpy|set)\w*)\s*\("
-)
 _DRIVER_TYPE = re.compile(r"\bCU[a-z]\w*")
 _DRIVER_NAME = re.compile(rf"{_DRIVER_TYPE.pattern}|\bcu[A-Z]\w*\s*\(|\bCUDA_(SUCCESS|ERROR_)")
 _OPENMP = re.compile(r"#pragma omp\b|#include .omp\.h")
@@ -45,7 +40,7 @@ def _calls_driver(unit: TranslationUnit) -> bool:
     for symbol in filter(_is_driver_helper, unit.own.defined):
         own = own.replace(symbol.body, "")
     overloads = [symbol.body for symbol in used] if any(map(_DRIVER_NAME.search, certain)) else []
-    return any(map(_DRIVER_CALL.search, [own, *certain, *overloads]))
+    return any(map(scan.DRIVER_CALL.search, [own, *certain, *overloads]))
 
 
 def include_folders(files: list[str], index: SourceIndex) -> list[str]:

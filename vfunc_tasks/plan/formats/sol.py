@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, StrictBool, StrictFloat, 
 from ...manifest.model import Kernel
 from ...model.digests import digest_of
 from ...model.plan import ProblemSpec, Values
-from .. import flags
+from .. import flags, scan
 from ..context import Tree
 from ..sources import COMPILED, FoundKernel
 from .imported import Imported, text_of
@@ -91,13 +91,21 @@ def _lacking(place: str, record: _Axis | _Input) -> Iterator[str]:
 
 class _Source(BaseModel):
     path: str = Field(pattern=r"^(\w[\w.-]*/)*\w[\w.-]*$")
-    content: str
+    content: str | None = None  # without it, the source is a file beside the solution's
+
+
+class _Options(BaseModel):
+    """The defaults are the site's."""
+
+    cflags: list[str] = []
+    cuda_cflags: list[str] = ["-O3", "--use_fast_math"]
+    ld_flags: list[str] = ["-lcuda"]
 
 
 class _Spec(BaseModel):
     entry_point: str = Field(pattern=r"^[^:]+::[\w.]+$")
     destination_passing_style: bool = True
-    compile_options: dict[str, list[str]] | None = None
+    compile_options: _Options | None = None
 
 
 class _Solution(BaseModel):
@@ -138,12 +146,36 @@ def read(path: str, tree: Tree) -> Imported:
     return Imported(spec, "run", functions, cases, cases, timeout=600)
 
 
+def _contents(solution: _Solution, path: str, tree: Tree) -> dict[str, str]:
+    contents = {}
+    for source in solution.sources:
+        beside = posixpath.join(posixpath.dirname(path), source.path)
+        if not source.content and not tree.is_file(beside):
+            raise ValueError(f"`{path}` has no content for `{source.path}`, and there is no file `{beside}`")
+        contents[source.path] = source.content or text_of(beside, tree)
+    return contents
+
+
+def _build_settings(options: _Options, contents: dict[str, str]) -> flags.SettingKeys:
+    for_cuda, for_host, for_link = (
+        shlex.split(" ".join(each)) for each in (options.cuda_cflags, options.cflags, options.ld_flags)
+    )
+    # A machine without a GPU seldom has the driver's library, so it is linked only if it is called.
+    if not any(map(scan.DRIVER_CALL.search, contents.values())):
+        for_link = [word for word in for_link if word != "-lcuda"]
+    macros = [word for word in for_host if word.startswith("-D") and word not in ("-D", *for_cuda)]
+    given = flags.settings([*for_cuda, *macros, *for_link])
+    given.pop("std", None)  # torch's headers decide that
+    return given
+
+
 def unpacked(found: FoundKernel, tree: Tree) -> FoundKernel:
     """A solution's JSON file as a kernel, whose sources are written below build/."""
     path = found.files[0]
     solution = _parsed(_Solution, text_of(path, tree), f"`{path}`")
-    digest = digest_of(json.dumps([[each.path, each.content] for each in solution.sources]).encode())
-    texts = {f"build/.gen/{digest[:16]}/{each.path}": each.content for each in solution.sources}
+    contents = _contents(solution, path, tree)
+    digest = digest_of(json.dumps(list(contents.items())).encode())
+    texts = {f"build/.gen/{digest[:16]}/{name}": content for name, content in contents.items()}
     tree.assume(texts)
     file, _, entry = solution.spec.entry_point.partition("::")
     if (main := f"build/.gen/{digest[:16]}/{file}") not in texts:
@@ -151,13 +183,8 @@ def unpacked(found: FoundKernel, tree: Tree) -> FoundKernel:
     others = (
         [] if main.endswith(".py") else [each for each in texts if each.endswith(COMPILED) and each != main]
     )
-    options = solution.spec.compile_options or {}
-    for_cuda, for_host, for_link = (
-        shlex.split(" ".join(options.get(key, ()))) for key in ("cuda_cflags", "cflags", "ld_flags")
-    )
-    macros = [word for word in for_host if word.startswith("-D") and word not in ("-D", *for_cuda)]
-    given = flags.settings([*for_cuda, *macros, *for_link])
-    given.pop("std", None)  # torch's headers decide that
+    options = solution.spec.compile_options or _Options(cuda_cflags=[])
+    given = {} if main.endswith(".py") else _build_settings(options, contents)
     keys = found.table.model_dump(exclude_unset=True) | dict(given) | {"source": [main], "entry": entry}
     style, own = solution.spec.model_dump(include={"destination_passing_style"}), found.table.params
     keys["params"] = [style | each for each in own] if isinstance(own, list) else style | own
