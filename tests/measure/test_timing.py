@@ -43,6 +43,14 @@ def test_a_steady_kernel_settles_early_and_a_noisy_one_stops_at_its_budget():
     assert not noisy.settled and sampling.BUDGET_SECONDS <= noisy.seconds < 0.1
 
 
+def test_what_a_batch_costs_once_does_not_make_the_batches_small():
+    sampler, sizes = sampling.Sampler(), []
+    while sampler.wants_more:
+        sizes.append(size := sampler.batch)
+        sampler.add([450] * size, [], 0.002 + 0.0008 * size, launching_seconds=0.0008 * size)
+    assert sizes == [2, 4, 8, 10, 12] and len(sampler.samples) == sampling.ENOUGH_SAMPLES
+
+
 def test_warm_up_lasts_while_the_clocks_are_rising():
     assert set(sample(lambda now: max(100, 400 - now * 20_000)).samples) == {100}
 

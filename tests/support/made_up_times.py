@@ -36,7 +36,7 @@ def _sample(self, method, **arguments):
     return {"times": {"us": [us] * count, "breakdowns": [breakdown] * count, "calls": [call] * count}}
 
 
-def _add(self, samples, breakdowns, seconds, calls, real=None):
+def _add(self, samples, breakdowns, seconds, calls, launching_seconds, real=None):
     real(self, samples, breakdowns, 0.002 * len(samples), calls)
 
 

@@ -29,7 +29,6 @@ _UNCACHEABLE = [
 _PROBE = re.compile(rb"__has_include(?:_next)?\s*\(\s*[\"<]([^\">\n]+)")
 _COMPUTED_PROBE = re.compile(rb"__has_include(?<!define __has_include)(?:_next)?\s*\(\s*\w")
 _HEADER_LIKE = re.compile(rb"(?<=[\"<])[\w./+-]+(?=\\*[\">])|(?<![\w./+-])[\w./+-]+\.(?:cuh|h\w*|in[cl])\b")
-_DEPFILE_WORD = re.compile(r"(?:\\[ #]|\S)+")
 
 
 class ReadSet(TypedDict):
@@ -44,9 +43,9 @@ class ReadSet(TypedDict):
 
 def parse_depfile(text: str) -> list[str]:
     """The prerequisites of the first rule of a make-style depfile."""
-    rule = text.replace("\\\n", " ").split("\n", 1)[0]
-    words = _DEPFILE_WORD.findall(rule.partition(": ")[2])
-    return [word.replace("\\ ", " ").replace("\\#", "#").removeprefix("./") for word in words]
+    listed = text.replace("\\\n", " ").split("\n", 1)[0].partition(": ")[2]
+    words = listed.replace("\\ ", "\0").replace("\\#", "#").split()
+    return [word.replace("\0", " ").removeprefix("./") for word in words]
 
 
 def absent_in_depfile(text: str) -> list[str]:

@@ -13,7 +13,7 @@ WARM_SECONDS = 0.004  # at least this long, so that an idle GPU has raised its c
 WARM_AGREEMENT = 0.005  # warm-up ends when two batches' medians differ by less than this share
 PRECISION = 0.002  # half the width of the median's 95% interval, relative to it
 RESOLUTION_US = 0.033  # the GPU's clock ticks every 32 ns
-BATCH_SECONDS = 0.008  # a batch costs about a millisecond besides its samples
+BATCH_SECONDS = 0.008  # a batch costs one or two milliseconds besides its samples
 SLOW_COST_SECONDS = 0.002
 BUDGET_SECONDS = 0.075  # for warm-up and sampling together; slower kernels get time for `SLOW_SAMPLES`
 SLOW_SAMPLES, SLOW_SECONDS = 40, 1.0
@@ -157,6 +157,7 @@ class Sampler:
         self.calls: list[Call] = []
         self.seconds = 0.0
         self._cost = 0.0  # seconds for one sample, including the resetting of its buffers
+        self._added_cost = 0.0  # of one more sample in a batch: the same, without what a batch costs once
         self._warm = warmup == 0
         self._last_median = 0.0
 
@@ -190,7 +191,12 @@ class Sampler:
     def batch(self) -> int:
         """The size of the next batch. It is even, so that both input sets count alike."""
         seconds = BATCH_SECONDS if self._warm else WARM_SECONDS
-        size = 2 * max(1, min(32, round(seconds / self._cost / 2))) if self._cost else 2
+        size = 2 * max(1, min(32, round(seconds / self._added_cost / 2))) if self._added_cost else 2
+        if self._warm and not self._count:
+            # Stop where a decision is due: a search may drop the kernel, or it may be settled.
+            marks = (mark - len(self.samples) for mark in (ENOUGH_SLOW_SAMPLES, ENOUGH_SAMPLES))
+            due = next((left + left % 2 for left in marks if left > 0), math.inf)
+            size = int(due) if due <= 1.25 * size else size
         left = (self._count and self._count - len(self.samples)) if self._warm else self._warmup
         return min(size, left or size)
 
@@ -204,10 +210,17 @@ class Sampler:
         return timing | {"settled": not is_vague(timing["median_us"], timing["margin_us"])}
 
     def add(
-        self, samples: list[float], breakdowns: list[Breakdown], seconds: float, calls: Sequence[Call] = ()
+        self,
+        samples: list[float],
+        breakdowns: list[Breakdown],
+        seconds: float,
+        calls: Sequence[Call] = (),
+        launching_seconds: float = 0,
     ) -> None:
+        """`launching_seconds` is the part of the batch's `seconds` that grows with its size, if known."""
         self.seconds += seconds
         self._cost = seconds / len(samples)
+        self._added_cost = (launching_seconds or seconds) / len(samples)
         if self._warmup is None and min(samples) >= LONG_LAUNCH_US and len(samples) > 1:
             self._warm |= max(samples) - min(samples) <= PRECISION * min(samples)
         if self._warm:

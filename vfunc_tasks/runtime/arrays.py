@@ -145,8 +145,12 @@ class Arrays:
         return np.flatnonzero(mask)
 
     def largest(self, values: Array, count: int) -> list[int]:
-        """The places of the largest values. Of equal ones, the first comes first."""
-        return list(np.argsort(-values, kind="stable")[:count])
+        """The places of the largest values, none of which is negative or NaN. Of equal ones, the first comes first."""
+        left, found = values.copy(), []
+        for _ in range(min(count, len(left))):  # far quicker than sorting
+            found.append(int(left.argmax()))
+            left[found[-1]] = -np.inf
+        return found
 
     def to_numpy(self, values: Array) -> NDArray[Any]:
         return np.asarray(values)

@@ -33,7 +33,8 @@ def _index(buffer: Resolved, flat: int) -> str:
 
 def _unwritten(arrays: Arrays, got: Array, poison: int) -> Array:
     """Which elements of a flat array still hold the poison."""
-    return (got.view(arrays.xp.uint8).reshape(-1, got.itemsize) == poison).all(1)
+    word = int.from_bytes(bytes([poison]) * got.itemsize, signed=True)
+    return got.view(getattr(arrays.xp, f"int{8 * got.itemsize}")) == word
 
 
 def count_unwritten(arrays: Arrays, got: Array, poison: int) -> int:

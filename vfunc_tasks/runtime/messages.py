@@ -119,6 +119,7 @@ class RunnerReply(TypedDict, total=False):
     checksums: Checksums  # of the outputs; from `sample`, of those that the oracle must judge
     input_set: int  # the one that gave those outputs
     times: "Times"
+    launching_seconds: float  # from the first of those launches to the last, with the work between them
     notes: list[str]  # from the trace
     launched: dict[str, int]  # see `trace.launched`; only if launches are traced
     claims_process: bool  # the kernel has changed it in a way that would affect other kernels

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -308,15 +309,20 @@ class Runner(Service):
     def _time(
         self, name: str, before: Callable[[int], None], after: Callable[[int], None], count: int, warm: bool
     ) -> RunnerReply:
-        workspace, reply = self._workspace, RunnerReply()
+        workspace, reply, began = self._workspace, RunnerReply(), list[float]()
         assert workspace and self._timer
+
+        def before_each(index: int) -> None:
+            began.append(time.perf_counter())
+            before(index)
 
         def after_each(index: int) -> None:
             after(index)
             if index == count - 1:  # within the batch, since later work would cost the tracer another flush
+                reply["launching_seconds"] = time.perf_counter() - began[0]
                 reply["violations"] = workspace.violations()
 
-        subject = self._subject(name, before, after_each, warm)
+        subject = self._subject(name, before_each, after_each, warm)
         with self._checking_trace():
             reply["times"] = self._timer.sample(subject, count)
         return reply

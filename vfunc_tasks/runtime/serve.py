@@ -27,8 +27,9 @@ class Service:
 
 
 def missing_module(name: str, python: str = sys.executable) -> str:
-    top = name.partition(".")[0]
-    return f"there is no module `{name}`; if it is a package: {python} -m pip install {top}"
+    """A dotted name is missing from a package that is installed, or that many share, as `cuda` is."""
+    advice = "" if "." in name else f"; if it is a package: {python} -m pip install {name}"
+    return f"there is no module `{name}`{advice}"
 
 
 def _file_argument(position: int) -> int | str:

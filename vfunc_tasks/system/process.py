@@ -88,6 +88,7 @@ class Processes:
         self._watchdog = Watchdog()
         self._slots = threading.Semaphore(jobs)
         self._busy: set[object] = set()
+        self._plenty_until = 0.0
 
     def check(self) -> None:
         if self.cancelled.is_set():
@@ -177,7 +178,7 @@ class Processes:
         """Wait for a free slot in which to run one compiler. While memory is short, only one runs."""
         ticket = object()
         with self._slots:
-            while self._busy and available_memory() < MEMORY_PER_JOB // 2:
+            while self._busy and self._memory_is_short():
                 self.check()
                 time.sleep(0.05)
             self._busy.add(ticket)
@@ -185,6 +186,14 @@ class Processes:
                 yield
             finally:
                 self._busy.discard(ticket)
+
+    def _memory_is_short(self) -> bool:
+        """Plenty of memory lasts for a moment, so that hundreds of small steps a second need not all ask."""
+        if time.monotonic() < self._plenty_until:
+            return False
+        if (free := available_memory()) > self.jobs * MEMORY_PER_JOB:
+            self._plenty_until = time.monotonic() + 0.1
+        return free < MEMORY_PER_JOB // 2
 
     def close(self) -> None:
         self._watchdog.close()

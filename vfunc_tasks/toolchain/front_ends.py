@@ -72,7 +72,9 @@ class FrontEnds:
         if not (code := _PROJECT_CODE.search(job.text, self._known_headers(job.text))):
             return None
         pause_at, deadline = code.start() + 1, time.monotonic() + timeout
-        headers = self._last_headers[job.argv[0]] = job.text[:pause_at]
+        headers = self._last_headers.get(job.argv[0], b"")
+        if len(headers) != pause_at or not job.text.startswith(headers):  # else Python knows their hash
+            headers = self._last_headers[job.argv[0]] = job.text[:pause_at]
         argv = [argument.replace(job.folder, _FOLDER) for argument in job.argv]
         job = job._replace(argv=argv, env=job.env | {"TMPDIR": _FOLDER})
         # The inode tells a folder from one that has taken its path.

@@ -24,7 +24,8 @@ def record(
     """Returns the record, the paths in it, and why the output cannot be cached, if it cannot."""
     project, cuda = context.project, context.tools.cuda
     roots = [f"{project.store.root}/deps", *_SYSTEM_FOLDERS, *(cuda["roots"] if cuda else ())]
-    system = tuple(f"{root}/" for root in roots)
+    # g++ resolves the links in a system header's path, and /usr/local/cuda is usually one.
+    system = tuple(f"{each}/" for root in roots for each in {root, os.path.realpath(root)})
     read = [path for path in dict.fromkeys([*sources, *built.read]) if path not in step.generated]
     folders = list(built.searched)
     unlisted = "NVRTC listed no headers" if step.argv[0] == NVRTC else "its command wrote no {{ depfile }}"
