@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from common import ROOT, describe_machine, new_number, table, timed, verdict, write
+from common import ROOT, WITH_HELPER, describe_machine, new_number, table, timed, verdict, write
 
-ROUNDS = 7
+ROUNDS, EDITS = 7, 41
 # Appends the wall-clock and processor seconds of a call to a file.
 STOPWATCH = r"""
 #include <stdio.h>
@@ -98,16 +98,17 @@ def processor_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def test(checkout: Path, lab: Path, *arguments: str) -> tuple[float, float]:
+def test(checkout: Path, lab: Path, *arguments: str, helper: bool = False) -> tuple[float, float]:
     """The seconds of the command, by the clock and by the processor."""
     command = [sys.executable, f"{checkout}/bin/vfunc", "test", "--on", "cpu", *arguments]
     before = processor_seconds()
-    whole = timed(command, lab, {"VFUNC_CACHE_DIR": f"{lab}.cache", "PYTHONPATH": str(checkout)})
+    env = {"VFUNC_CACHE_DIR": f"{lab}.cache", "PYTHONPATH": str(checkout)} | (WITH_HELPER if helper else {})
+    whole = timed(command, lab, env)
     return whole, processor_seconds() - before
 
 
-def after_edit(checkout: Path, lab: Path) -> float:
-    return test(checkout, write(lab, {"plain.cu": PLAIN % new_number()}), "-t", "plain")[0]
+def after_edit(checkout: Path, lab: Path, helper: bool) -> float:
+    return test(checkout, write(lab, {"plain.cu": PLAIN % new_number()}), "-t", "plain", helper=helper)[0]
 
 
 def measure(checkout: Path, lab: Path, target: str, seed: int) -> Seconds:
@@ -138,10 +139,12 @@ def main() -> None:
                 for other in theirs:
                     ratio = verdict(ours / other, 0.5) if "launch" in what else f"{ours / other:.2f}x"
                     rows[-1] += [f"{other * 1000:.0f}", ratio]
-        edits = [[after_edit(*lab) for lab in labs] for _ in range(3 * ROUNDS + 1)][1:]
-        ours, *theirs = map(median, zip(*edits, strict=True))
-        rows.append(["a plain kernel", "command, after an edit", f"{ours * 1000:.0f}"])
-        rows[-1] += [cell for other in theirs for cell in (f"{other * 1000:.0f}", verdict(ours / other, 1))]
+        for helper, what in ((False, "after an edit, without the helper"), (True, "after an edit")):
+            edits = [[after_edit(*lab, helper) for lab in labs] for _ in range(EDITS + 1)][1:]
+            ours, *theirs = map(median, zip(*edits, strict=True))
+            rows.append(["a plain kernel", f"command, {what}", f"{ours * 1000:.0f}"])
+            for other in theirs:
+                rows[-1] += [f"{other * 1000:.0f}", verdict(ours / other, 1)]
     table(["kernel", "measured", "ms", *(["the other checkout, ms", "ratio"] if against else [])], rows)
 
 

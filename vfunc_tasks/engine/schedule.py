@@ -47,11 +47,36 @@ def run(tasks: list[Task], jobs: int) -> None:
     After an exception no other task starts, and it is raised once the running ones have ended.
     """
     tasks = _with_resources_ordered(tasks)
-    # After most edits the tasks form a chain, and importing doit would take longer than the link.
-    if all(before.name in task.after for before, task in pairwise(tasks)):
-        for task in tasks:
+    names = {task.name for task in tasks}
+    first = [task for task in tasks if names.isdisjoint(task.after)]
+    rest = [task for task in tasks if not names.isdisjoint(task.after)]
+    # Most edits need a compile or two and then a chain, and importing doit would take longer than the link.
+    if len(first) <= max(2, jobs) and all(before.name in task.after for before, task in pairwise(rest)):
+        _run_as_chain(first, rest)
+    else:
+        _run_with_doit(tasks, jobs)
+
+
+def _run_as_chain(first: list[Task], rest: list[Task]) -> None:
+    """The `first` need nothing, and start at once. The `rest` follow one another."""
+    if len(first) <= 1:
+        for task in (*first, *rest):
             task.action()
         return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(len(first)) as pool:
+        started = {task.name: pool.submit(task.action) for task in first}
+        for task in rest:
+            for name, each in started.items():
+                if name in task.after or each.done():
+                    each.result()
+            task.action()
+    for each in started.values():
+        each.result()
+
+
+def _run_with_doit(tasks: list[Task], jobs: int) -> None:
     from doit import task as doit_task
     from doit.control import TaskControl
     from doit.dependency import Dependency

@@ -86,7 +86,7 @@ class Processes:
         self.jobs, self._in_background = jobs, in_background
         self.cancelled = threading.Event()
         self._watchdog = Watchdog()
-        self._slots = threading.Semaphore(jobs)
+        self._slots, self._next_in_line = threading.Semaphore(jobs), threading.Lock()
         self._busy: set[object] = set()
         self._plenty_until = 0.0
 
@@ -177,15 +177,17 @@ class Processes:
     def slot(self) -> Iterator[None]:
         """Wait for a free slot in which to run one compiler. While memory is short, only one runs."""
         ticket = object()
-        with self._slots:
+        with self._next_in_line:  # or a thread that has just freed a slot would take it again
+            self._slots.acquire()
+        try:
             while self._busy and self._memory_is_short():
                 self.check()
                 time.sleep(0.05)
             self._busy.add(ticket)
-            try:
-                yield
-            finally:
-                self._busy.discard(ticket)
+            yield
+        finally:
+            self._busy.discard(ticket)
+            self._slots.release()
 
     def _memory_is_short(self) -> bool:
         """Plenty of memory lasts for a moment, so that hundreds of small steps a second need not all ask."""

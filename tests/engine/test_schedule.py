@@ -1,0 +1,43 @@
+"""The order of tasks, and what an error stops. With few tasks that need nothing, doit is not used."""
+
+import threading
+
+import pytest
+
+from vfunc_tasks.engine.schedule import Task, run
+
+
+def graph(width, act):
+    first = [Task(f"compile {n}", ["cached"], lambda n=n: act(f"compile {n}")) for n in range(width)]
+    link = Task("link", ["compile 0"], lambda: act("link"))
+    return [*first, link, Task("run", [task.name for task in (*first, link)], lambda: act("run"))]
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_task_waits_for_what_it_needs_and_for_nothing_else(width):
+    done, linked = [], threading.Event()
+
+    def act(name):
+        assert name != "compile 1" or linked.wait(60)
+        done.append(name)
+        if name == "link":
+            linked.set()
+
+    run(graph(width, act), jobs=2)
+    assert done.index("compile 0") < done.index("link") < done.index("compile 1")
+    assert done[-1] == "run" and len(done) == width + 2
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+@pytest.mark.parametrize("failing", [0, -1])
+def test_an_error_is_raised_and_stops_what_needs_its_task(width, failing):
+    done, name_of_failing = [], f"compile {range(width)[failing]}"
+
+    def act(name):
+        if name == name_of_failing:
+            raise KeyError(name)
+        done.append(name)
+
+    with pytest.raises(KeyError, match=name_of_failing):
+        run(graph(width, act), jobs=2)
+    assert "run" not in done
