@@ -1,4 +1,4 @@
-"""cuBLAS, cuRAND, CUB and libcu++, from NVIDIA's headers. The same programs run on a GPU where there is one."""
+"""cuBLAS, cuRAND, CUB, libcu++ and the driver API, from NVIDIA's headers. The programs also run on a GPU."""
 
 import re
 import subprocess
@@ -17,6 +17,7 @@ PROGRAMS = ROOT / "tests/emulator/programs/libraries"
 RIGHT = {
     "cublas": ["gemm", "level2", "level1", "edges", "shapes", "long_sums", "light"],
     "curand": ["in_kernels", "from_the_host"],
+    "driver": ["own_context", "runtimes_context", "copies", "virtual_memory"],
     "cccl": [
         "block_algorithms",
         "harmless_read",
@@ -33,7 +34,7 @@ class Libraries:
         self.emulator, self.tools, self.folder = emulator, tools, emulator.folder
 
     def options(self, name):
-        if name != "cccl" and not self.tools.library(name):
+        if name not in ("cccl", "driver") and not self.tools.library(name):
             pytest.skip(f"{name} is not installed")
         return [
             word
@@ -60,7 +61,7 @@ class Libraries:
             pytest.skip("the expected answers are Hopper's")
         if not (program := self.folder / f"{name}.gpu").exists():
             self.options(name)
-            names = {"cccl": [], "curand": ["curand"], "cublas": ["cublas", "cublasLt"]}[name]
+            names = {"cccl": [], "driver": ["cuda"], "cublas": ["cublas", "cublasLt"]}.get(name, [name])
             wanted = [f"{part}:{each}" for each in names for part in ("headers", "lib")]
             libs = [word for each in wanted for word in self.tools.expand(each)]
             argv = [
@@ -94,7 +95,9 @@ def libraries(emulator):
 @pytest.mark.parametrize(("name", "scenario"), [(name, each) for name in RIGHT for each in RIGHT[name]])
 def test_a_right_use_is_clean(libraries, on, name, scenario):
     run = libraries.sanitize(name, scenario) if on == "cpu" else libraries.on_gpu(name, scenario)
-    assert (run.code, run.findings) == (0, []), run.stderr
+    # The driver's scenarios make calls that must fail, and print their results.
+    findings = [each for each in run.findings if (name, each["kind"]) != ("driver", "api")]
+    assert (run.code, findings) == (0, []), run.stderr
     recorded = PROGRAMS / f"{name}.{scenario}.txt"  # on a Hopper GPU, with CUDA 13.0
     printed = [line for line in run.stdout.splitlines() if not line.startswith(" ** On entry")]
     assert printed == (recorded.read_text().splitlines() if recorded.exists() else ["cudaSuccess"])
@@ -107,6 +110,7 @@ def test_a_right_use_is_clean(libraries, on, name, scenario):
         ("cublas", "short_vector", "out-of-bounds", "short"),
         ("cublas", "short_bias", "out-of-bounds", "light"),
         ("cublas", "unwritten_sum", "uninitialized", "unwritten"),
+        ("driver", "past_the_mapping", "illegal-address", "add"),
         ("cccl", "skipped_reduction", "barrier", "first"),
         ("cccl", "reused_storage", "race", "first"),
         ("cccl", "missing_wait", "race", "early"),
@@ -122,12 +126,25 @@ def test_a_mistake_is_found_at_the_users_line(libraries, name, scenario, kind, l
 
 @pytest.mark.parametrize(
     ("name", "scenario", "label"),
-    [("cublas", "in_place", "unsure"), ("cublas", "gradient", "epilogue"), ("curand", "captured", "unsure")],
+    [
+        ("cublas", "in_place", "unsure"),
+        ("cublas", "gradient", "epilogue"),
+        ("curand", "captured", "unsure"),
+        ("driver", "second_context", "second"),
+    ],
 )
 def test_a_call_with_an_unsure_result_is_skipped_at_the_users_line(libraries, name, scenario, label):
     message = libraries.sanitize(name, scenario).stderr
     line = libraries.emulator.line(f"libraries/{name}", label)
     assert message.startswith("needs a GPU: ") and message.endswith(f"({name}.cu:{line})\n")
+
+
+@pytest.mark.parametrize("also", ["", "#include <cuda/atomic>\ncuda::std::atomic<int> flag;\n"])
+def test_loading_a_module_blocks_only_its_callers_among_those_of_the_driver(libraries, also):
+    text = f"#include <cuda.h>\nvoid load() {{ cuModuleLoad(0, 0); }}\n{also}"
+    text += 'int main() { printf("%d", cuInit(0)); BODY }'
+    assert libraries.outcome("driver", text, "-DBODY=") == "0"
+    assert libraries.outcome("driver", text, "-DBODY=load();") == "needs a GPU: cuModuleLoad (a.cu:2)"
 
 
 def test_a_function_that_is_not_emulated_blocks_only_its_callers(libraries):

@@ -17,7 +17,7 @@ from .stand_ins import INCLUDE, StandIns, defined_macros
 from .tokens import NeedsGpuError, SourceError, Token, read, regions, render, tokenize
 from .torch_extensions import exchange_devices
 from .translate import translate, untranslatable
-from .unsupported import all_errors, needed_headers, refusals_in
+from .unsupported import DRIVER_API, all_errors, needed_headers, needs_driver, refusals_in
 
 HEADERS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "include", "")
 NEEDS_GPU = 77
@@ -175,9 +175,18 @@ class _Compilation:
         while True:
             result = self._compile(passes)
             if not result.returncode:
-                if self._refuse_undefined_parts():
-                    continue
-                return warnings + result.stderr
+                if not (found := self._undefined_parts()):
+                    return warnings + result.stderr
+                if (
+                    any(DRIVER_API.fullmatch(each.construct) for each in found)
+                    and self._stand_ins.use_driver()
+                ):
+                    passes, warnings = self._preprocess_passes()
+                elif set(found) <= set(self._refusals):
+                    raise found[0].error
+                else:
+                    self._refusals += [refusal for refusal in found if refusal not in self._refusals]
+                continue
             if self._add_headers(result.stderr) or self._hide_macros(result.stderr):
                 passes, warnings = self._preprocess_passes()
                 continue
@@ -195,17 +204,13 @@ class _Compilation:
                 passes, warnings = self._preprocess_passes()
             self._refusals += [refusal for refusal in found if refusal not in self._refusals]
 
-    def _refuse_undefined_parts(self) -> bool:
-        """Refuse the user's lines that lead to what the real headers lack. False if there are none."""
+    def _undefined_parts(self) -> list[Refusal]:
+        """The user's lines that lead to what the real headers declare, and the emulator does not define."""
         if not self._stand_ins.real:
-            return False
+            return []
         from .real_headers.undefined import undefined_uses
 
-        found = undefined_uses(self._options.object, set(self._sources), lambda argv: _run(argv).stdout)
-        if found and set(found) <= set(self._refusals):
-            raise found[0].error
-        self._refusals += [refusal for refusal in found if refusal not in self._refusals]
-        return bool(found)
+        return undefined_uses(self._options.object, set(self._sources), lambda argv: _run(argv).stdout)
 
     def _add_ptx_headers(self, sources: list[str]) -> bool:
         return not self._options.host_only and self._include(headers_for(sources))
@@ -216,7 +221,8 @@ class _Compilation:
         return bool(missing)
 
     def _add_headers(self, messages: str) -> bool:
-        return self._include(needed_headers(messages, HEADERS))
+        added = self._include(needed_headers(messages, HEADERS))
+        return (needs_driver(messages) and self._stand_ins.use_driver()) or added
 
     def _hide_macros(self, messages: str) -> bool:
         if HEADERS not in messages:

@@ -26,6 +26,15 @@ _NUMBERS = _includes("stdint.h cuComplex.h") + _HALVES
 _STANDARD = _includes("algorithm cstdint functional iostream iterator memory stdexcept string tuple vector")
 _CUTLASS = _HALVES + _STANDARD + _namespaces("cutlass cute")
 
+# Its header is first the emulator's own, which declares nothing. See `StandIns.use_driver`.
+DRIVER = Library(
+    "CUDA's driver API",
+    "(?!)",
+    r"cu(Init|Device|Driver|Ctx|Mem|Module|Library|Link|Launch|Kernel|Func|Stream|Event|Get|Tensor|Graph"
+    r"|Pointer|Occupancy|Array|Tex|Surf|Ipc)\w*|CU(_[A-Z_0-9]+|DA_(SUCCESS|ERROR_\w+)|[a-z]\w+)",
+    "(?!)",
+    support="driver",
+)
 LIBRARIES = (
     Library("tensor cores", r"(crt/)?mma\.h", "(?!)", "(?!)", _includes("mma.h")),
     Library("cuBLAS", r"cublas\w*\.h(pp)?", r"cublas\w+|CUBLAS\w+", "CUBLAS", _NUMBERS, "cublas"),

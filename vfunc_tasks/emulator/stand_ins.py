@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from . import torch_extensions
 from .declarations import declarations
-from .libraries import Library, library_of
+from .libraries import DRIVER, Library, library_of
 from .real_headers.wrappers import RealHeaders
 from .tokens import NeedsGpuError, Token, read, regions, with_macros
 
@@ -74,6 +74,13 @@ class StandIns:
         used = [each for each in real.used(self._headers, sources.values()) if each not in self.real]
         return self._rewrite([*self.real, *used])
 
+    def use_driver(self) -> bool:
+        """Switch to NVIDIA's cuda.h, with the emulated part of its API. False if that changes nothing."""
+        real = self._real_headers
+        if not (real and real.folder_of("cuda.h")) or DRIVER in self.real:
+            return False
+        return self._rewrite([*self.real, DRIVER])
+
     def give_up_real_headers(self) -> bool:
         """Go back to stand-ins for good. False if no real header was in use."""
         self._real_headers = None
@@ -85,7 +92,7 @@ class StandIns:
         self.real, self.libraries = real, []
         for header, library in self._headers.items():
             self._write_library(header, library)
-        if self._real_headers and (driver := self._real_headers.driver_header()):
+        if self._real_headers and (driver := self._real_headers.driver_header(DRIVER in real)):
             self._write("cuda.h", driver)
         elif "cuda.h" in self._written:
             self._write("cuda.h", f'#include "{self._own_headers}cuda.h"\n')

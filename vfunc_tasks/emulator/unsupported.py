@@ -4,7 +4,7 @@ import os
 import re
 from functools import cache
 
-from .libraries import Library
+from .libraries import DRIVER, Library
 from .refusals import Refusal
 from .tokens import Token, read
 
@@ -14,10 +14,7 @@ _ON_DEMAND = (
     *(f"vfemu/optional/{name}.h" for name in ("arrays", "textures", "graphs")),
     *(f"vfemu/optional/{name}.h" for name in ("directed", "packed", "ordered_atomics")),
 )
-DRIVER_API = re.compile(
-    r"cu(Init|Device|Driver|Ctx|Mem|Module|Library|Link|Launch|Kernel|Func|Stream|Event|Get|Tensor|Graph)\w*"
-    r"|CU(_[A-Z_0-9]+|DA_(SUCCESS|ERROR_\w+)|[a-z]\w+)"
-)
+DRIVER_API = re.compile(DRIVER.names)
 _ERROR = re.compile(r"^(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)$", re.MULTILINE)
 _UNKNOWN = re.compile(
     r"not (been )?declared|does not name a|not a member of|no member named|undeclared identifier"
@@ -31,6 +28,11 @@ _USING_NAMESPACE = re.compile(r"using namespace (?::: )?(\w+)")
 def needed_headers(messages: str, own_headers: str) -> list[str]:
     names = {name for *_, message in _ERROR.findall(messages) for name in _unknown_names(message)}
     return [each for each in _ON_DEMAND if names & _declared_by(read(own_headers + each))]
+
+
+def needs_driver(messages: str) -> bool:
+    unknown = (name for *_, message in _ERROR.findall(messages) for name in _unknown_names(message))
+    return any(map(DRIVER_API.fullmatch, unknown))
 
 
 def _declared_by(header: str) -> set[str]:

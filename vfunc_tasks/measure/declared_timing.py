@@ -83,7 +83,9 @@ class TimedLaunches:
             self._checker.judge(self._candidate, reply["checksums"], reply["input_set"], POISONS[0])
         if "problem" in times:
             raise KernelFailure("error", times["problem"])
-        self._sampler.add(times["us"], times["breakdowns"], seconds, times["calls"], reply.get("launching_seconds", 0))
+        self._sampler.add(
+            times["us"], times["breakdowns"], seconds, times["calls"], reply.get("launching_seconds", 0)
+        )
 
     def timing(self) -> Timing:
         sampler = self._sampler

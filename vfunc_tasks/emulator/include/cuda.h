@@ -1,4 +1,4 @@
-// Often included out of habit. The driver API itself is not emulated: using it needs a GPU.
+// Often included out of habit. A source that uses the driver API gets NVIDIA's header in its place.
 #pragma once
 #include <stdint.h>
 #include <stdlib.h>

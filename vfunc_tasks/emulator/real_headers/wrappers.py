@@ -55,10 +55,13 @@ class RealHeaders:
         self.looked_for |= {found} if found else set()
         return found
 
-    def driver_header(self) -> str:
-        """A cuda.h that declares the whole driver API, if libcu++ is so recent as to need it."""
-        folder = self.folder_of("cuda/__driver/driver_api.h") and self.folder_of("cuda.h")
-        return f'#pragma GCC system_header\n#include "{os.path.abspath(folder)}/cuda.h"\n' if folder else ""
+    def driver_header(self, is_used: bool) -> str:
+        """A cuda.h that declares the whole driver API: if the source uses that, or a recent libcu++ does."""
+        folder = (is_used or self.folder_of("cuda/__driver/driver_api.h")) and self.folder_of("cuda.h")
+        if not folder:
+            return ""
+        text = f'#pragma GCC system_header\n#include "{os.path.abspath(folder)}/cuda.h"\n'
+        return f"{text}#include <cuda_runtime.h>\n#include <vfemu/libraries/driver.h>\n" if is_used else text
 
     def wrapper(self, header: str, library: Library) -> str:
         text = f"#include_next <{header}>\n"

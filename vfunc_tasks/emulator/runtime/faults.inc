@@ -33,7 +33,7 @@ struct sigaction earlier_action;
 void on_host_fault(int number, siginfo_t* info, void* context) {
   uintptr_t address = reinterpret_cast<uintptr_t>(info->si_addr);
   const Allocation* found = info->si_code > 0 ? the<Heap>().find(address) : nullptr;
-  if (found && found->is_mapped_here()) {
+  if (found && (found->is_mapped_here() || found->is_virtual)) {
     const char* what = "memory far outside an allocation";
     if (found->space == Space::freed) what = "memory that was freed";
     if (found->space == Space::device) what = "device memory, which only kernels and cudaMemcpy may do";

@@ -35,8 +35,10 @@ struct Allocation {
   cudaMemPool_t pool = nullptr;
   Written written = {};
   bool of_graph = false;  // a graph allocates it at this address each time it runs
+  bool is_virtual = false;  // the program mapped it through the driver, so it has no slack and no gaps
 
-  bool is_mapped_here() const { return space != Space::registered && space != Space::symbol; }
+  bool is_mapped_here() const { return space != Space::registered && space != Space::symbol && !is_virtual; }
+  size_t gap() const { return is_virtual ? 0 : GAP; }
   bool host_may_use() const {
     return space == Space::managed || space == Space::pinned || space == Space::registered;
   }
@@ -49,9 +51,9 @@ struct Allocation {
     return address - start <= size && bytes <= size - (address - start);
   }
   bool holds(uintptr_t address, size_t bytes) const { return space != Space::freed && spans(address, bytes); }
-  bool is_near(uintptr_t address) const { return address >= low() + GAP && address < high() - GAP; }
+  bool is_near(uintptr_t address) const { return address >= low() + gap() && address < high() - gap(); }
   bool protect(int protection) const {
-    return !mprotect(reinterpret_cast<void*>(low() + GAP), high() - low() - 2 * GAP, protection);
+    return !mprotect(reinterpret_cast<void*>(low() + gap()), high() - low() - 2 * gap(), protection);
   }
 };
 

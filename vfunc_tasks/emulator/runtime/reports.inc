@@ -28,9 +28,16 @@ struct ApiLock {
   }
 };
 
+driver::State driver_state;
+__thread void* thread_context;
+
 // Wraps the body of every API function that needs a working context.
 template <class Body> cudaError_t api(Body body) {
   ApiLock lock;
+  if (lock.is_held && !(thread_context && driver_state.context)) {
+    driver_state = {true, driver_state.context ? driver_state.context : driver_state.primary()};
+    thread_context = driver_state.context;
+  }
   cudaError_t error = sticky_error ? sticky_error.load() : body();
   if (error) last_error() = error;
   return error;

@@ -1,6 +1,6 @@
 // The emulator's runtime, as one translation unit. Each part uses only the parts above it.
 // With VFEMU_COUNTER defined, it counts the accesses of instrumented code instead of checking them.
-// With VFEMU_PLAIN defined, it lacks graphs, arrays and textures, which few programs use.
+// With VFEMU_PLAIN defined, it lacks graphs, arrays, textures and virtual memory, which few programs use.
 
 // Some distributions turn this on by default, and its longjmp refuses to leave a fiber's stack.
 #undef _FORTIFY_SOURCE
@@ -50,6 +50,7 @@
 #include "vfemu/execution.h"
 #include "vfemu/optional/graphs.h"
 #include "vfemu/instruments.h"
+#include "vfemu/libraries/driver/support.h"
 #include "vfemu/pools.h"
 #include "vfemu/optional/textures.h"
 
@@ -118,10 +119,12 @@ VFEMU_RARELY_RUN
 #include "api/memory.inc"
 #include "api/streams.inc"
 #include "api/pools.inc"
+#include "api/driver.inc"
 #ifdef VFEMU_PLAIN
 #include "graphs/no_capture.inc"
 VFEMU_OFTEN_RUN
 #else
+#include "api/virtual_memory.inc"
 #include "textures/arrays.inc"
 #include "textures/objects.inc"
 #include "graphs/graph.inc"

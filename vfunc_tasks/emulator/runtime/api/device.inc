@@ -15,6 +15,15 @@ cudaError_t require(bool condition, cudaError_t otherwise = cudaErrorInvalidValu
   return api([&] { return condition ? cudaSuccess : otherwise; });
 }
 
+// For a question that starts the driver, but makes no context.
+template <class T, class Value> cudaError_t answer_without_context(T* out, Value value) {
+  if (worker) return answer(out, value);
+  std::lock_guard lock(api_mutex);
+  void *context = driver_state.context, *current = thread_context;
+  cudaError_t error = answer(out, value);
+  return driver_state.context = context, thread_context = current, error;
+}
+
 // The limits of compute capability 9.0.
 void set_texture_limits(cudaDeviceProp& p) {
   auto set = [](int* to, std::initializer_list<int> values) { std::copy(values.begin(), values.end(), to); };
@@ -91,11 +100,11 @@ const char* cudaGetErrorString(cudaError_t error) {
   return "unrecognized error code";
 }
 
-cudaError_t cudaGetDeviceCount(int* count) { return answer(count, 1); }
-cudaError_t cudaGetDevice(int* device) { return answer(device, 0); }
+cudaError_t cudaGetDeviceCount(int* count) { return answer_without_context(count, 1); }
+cudaError_t cudaGetDevice(int* device) { return answer_without_context(device, 0); }
 cudaError_t cudaSetDevice(int device) { return require(device == 0, cudaErrorInvalidDevice); }
-cudaError_t cudaDriverGetVersion(int* version) { return answer(version, VERSION); }
-cudaError_t cudaRuntimeGetVersion(int* version) { return answer(version, VERSION); }
+cudaError_t cudaDriverGetVersion(int* version) { return answer_without_context(version, VERSION); }
+cudaError_t cudaRuntimeGetVersion(int* version) { return answer_without_context(version, VERSION); }
 
 // Work is finished by the time its call returns, and tuning has no effect, so these only return a fault.
 cudaError_t cudaDeviceSynchronize() { return api(capture::check_wait_for_device); }
@@ -107,16 +116,17 @@ cudaError_t cudaProfilerStart() { return counter::set_range(true), require(true)
 cudaError_t cudaProfilerStop() { return counter::set_range(false), require(true); }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int device) {
-  return device ? cudaSetDevice(device) : answer(out, properties());
+  return device ? cudaSetDevice(device) : answer_without_context(out, properties());
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   if (device) return cudaSetDevice(device);
   cudaDeviceProp p = properties();
-#define VFEMU_ANSWER(name, number, property) if (attribute == number) return answer(value, int(p.property));
+#define VFEMU_ANSWER(name, number, property) \
+  if (attribute == number) return answer_without_context(value, int(p.property));
   VFEMU_ATTRIBUTES(VFEMU_ANSWER)
   VFEMU_OTHER_ATTRIBUTES(VFEMU_ANSWER)
-#define VFEMU_ZERO(name, number) if (attribute == number) return answer(value, 0);
+#define VFEMU_ZERO(name, number) if (attribute == number) return answer_without_context(value, 0);
   VFEMU_ZERO_ATTRIBUTES(VFEMU_ZERO)
   return require(false);
 }

@@ -29,7 +29,8 @@ cudaError_t release(void* pointer, Space one, Space other) {
     if (!pointer) return cudaSuccess;
     Allocation* found = the<Heap>().find(pointer);
     if (worker) return found ? cudaErrorInvalidValue : (free(pointer), cudaSuccess);
-    if (!found || found->start != uintptr_t(pointer) || (found->space != one && found->space != other))
+    bool is_start = found && found->is_mapped_here() && found->start == uintptr_t(pointer);
+    if (!is_start || (found->space != one && found->space != other))
       return refuse_call(one == Space::pinned ? "cudaFreeHost" : "cudaFree",
                          why_not_freeable(pointer, found));
     the<Heap>().release(*found);

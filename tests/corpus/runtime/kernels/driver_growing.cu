@@ -1,0 +1,3 @@
+#include "growing.cuh"
+
+void smooth(const float* x, float* y, int n, int steps) { smooth_across_granules(x, y, n, steps, true); }

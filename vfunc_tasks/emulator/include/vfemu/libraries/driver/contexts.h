@@ -1,0 +1,188 @@
+// The driver API: errors, the device, its context, streams and events.
+#pragma once
+#include <string.h>
+
+#include "support.h"
+
+namespace vfemu::driver {
+
+inline CUresult lacks(const char* what) { return needs_gpu(what), CUDA_ERROR_NOT_SUPPORTED; }
+
+// Calls the runtime, which then has no more error to report and no other context than before.
+template <class Call> CUresult through_runtime(Call call) {
+  State before = state();
+  void* current = current_context();
+  cudaError_t last = exchange_last_error(cudaSuccess), error = cudaError_t(call());
+  exchange_last_error(last);
+  state() = before, current_context() = current;
+  return error == cudaErrorInvalidPitchValue ? CUDA_ERROR_INVALID_VALUE : CUresult(error);
+}
+
+inline CUresult check_start() { return state().is_started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
+inline CUresult check_device(CUdevice device) {
+  return check_start() ? check_start() : device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+}
+inline CUresult check_context() {
+  if (check_start() || !current_context()) return check_start() ? check_start() : CUDA_ERROR_INVALID_CONTEXT;
+  return state().context ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+template <class Call> CUresult in_context(Call call) {
+  return check_context() ? check_context() : through_runtime(call);
+}
+template <class T, class Value> CUresult answer(CUresult earlier, T* out, Value value) {
+  return earlier ? earlier : out ? (*out = T(value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
+}
+
+inline cudaDeviceProp properties() {
+  cudaDeviceProp found = {};
+  through_runtime([&] { return cudaGetDeviceProperties(&found, 0); });
+  return found;
+}
+
+// The contexts below this thread's current one.
+struct ContextStack {
+  void* below[64];
+  int depth;
+};
+inline thread_local ContextStack context_stack;
+
+inline CUresult describe(CUresult error, const char** out, bool as_name) {
+#define VFEMU_DESCRIBE(name, text) case name: return *out = as_name ? #name : text, CUDA_SUCCESS;
+  switch (error) {
+    VFEMU_DESCRIBE(CUDA_SUCCESS, "no error")
+    VFEMU_DESCRIBE(CUDA_ERROR_INVALID_VALUE, "invalid argument")
+    VFEMU_DESCRIBE(CUDA_ERROR_OUT_OF_MEMORY, "out of memory")
+    VFEMU_DESCRIBE(CUDA_ERROR_NOT_INITIALIZED, "initialization error")
+    VFEMU_DESCRIBE(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal")
+    VFEMU_DESCRIBE(CUDA_ERROR_INVALID_CONTEXT, "invalid device context")
+    VFEMU_DESCRIBE(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle")
+    VFEMU_DESCRIBE(CUDA_ERROR_NOT_FOUND, "named symbol not found")
+    VFEMU_DESCRIBE(CUDA_ERROR_NOT_READY, "device not ready")
+    VFEMU_DESCRIBE(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered")
+    VFEMU_DESCRIBE(CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed")
+    VFEMU_DESCRIBE(CUDA_ERROR_ASSERT, "device-side assert triggered")
+    VFEMU_DESCRIBE(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address")
+    VFEMU_DESCRIBE(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure")
+    VFEMU_DESCRIBE(CUDA_ERROR_NOT_SUPPORTED, "operation not supported")
+    default: return *out = "", lacks("the name or text of this error of the driver");
+  }
+#undef VFEMU_DESCRIBE
+}
+
+}  // namespace vfemu::driver
+
+#define VFEMU_IN_CONTEXT(...) return vfemu::driver::in_context([&] { return __VA_ARGS__; })
+
+inline CUresult cuGetErrorName(CUresult error, const char** name) {
+  return vfemu::driver::describe(error, name, true);
+}
+inline CUresult cuGetErrorString(CUresult error, const char** text) {
+  return vfemu::driver::describe(error, text, false);
+}
+inline CUresult cuInit(unsigned flags) {
+  return flags ? CUDA_ERROR_INVALID_VALUE : (vfemu::driver::state().is_started = true, CUDA_SUCCESS);
+}
+inline CUresult cuDriverGetVersion(int* version) {
+  return vfemu::driver::through_runtime([&] { return cudaDriverGetVersion(version); });
+}
+
+inline CUresult cuDeviceGetCount(int* count) {
+  return vfemu::driver::answer(vfemu::driver::check_start(), count, 1);
+}
+inline CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  return vfemu::driver::answer(vfemu::driver::check_device(ordinal), device, 0);
+}
+inline CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
+  using namespace vfemu::driver;
+  return answer(check_device(device), bytes, properties().totalGlobalMem);
+}
+inline CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+  if (CUresult error = vfemu::driver::check_device(device)) return error;
+  if (!name || length <= 0) return CUDA_ERROR_INVALID_VALUE;
+  return *name = 0, strncat(name, vfemu::driver::properties().name, length - 1), CUDA_SUCCESS;
+}
+// The runtime numbers the attributes alike.
+inline CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  using namespace vfemu::driver;
+  bool is_about_virtual_memory = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+  if (check_device(device) || !value || is_about_virtual_memory) return answer(check_device(device), value, 1);
+  CUresult error = through_runtime([&] { return cudaDeviceGetAttribute(value, cudaDeviceAttr(attribute), 0); });
+  return error == CUDA_ERROR_INVALID_VALUE ? lacks("this attribute of the device") : error;
+}
+
+inline CUresult cuCtxGetCurrent(CUcontext* context) {
+  return vfemu::driver::answer(vfemu::driver::check_start(), context, vfemu::driver::current_context());
+}
+inline CUresult cuCtxGetDevice(CUdevice* device) {
+  return vfemu::driver::answer(vfemu::driver::check_context(), device, 0);
+}
+inline CUresult cuCtxSynchronize() { VFEMU_IN_CONTEXT(cudaDeviceSynchronize()); }
+inline CUresult cuCtxPushCurrent(CUcontext context) {
+  using namespace vfemu::driver;
+  if (check_start() || !context) return check_start() ? check_start() : CUDA_ERROR_INVALID_VALUE;
+  if (context_stack.depth == 64) return lacks("a stack of over 64 contexts");
+  context_stack.below[context_stack.depth++] = current_context();
+  return current_context() = context, CUDA_SUCCESS;
+}
+inline CUresult cuCtxPopCurrent(CUcontext* context) {
+  using namespace vfemu::driver;
+  if (check_start() || !current_context()) return check_context();
+  if (context) *context = CUcontext(current_context());
+  current_context() = context_stack.depth ? context_stack.below[--context_stack.depth] : nullptr;
+  return CUDA_SUCCESS;
+}
+inline CUresult cuCtxSetCurrent(CUcontext context) {
+  using namespace vfemu::driver;
+  if (CUresult error = check_start()) return error;
+  return context ? (current_context() = context, CUDA_SUCCESS) : (cuCtxPopCurrent(nullptr), CUDA_SUCCESS);
+}
+
+inline CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  using namespace vfemu::driver;
+  if (CUresult error = answer(check_device(device), context, state().primary())) return error;
+  if (state().context && state().context != state().primary()) return lacks("a second context");
+  return state().context = state().primary(), CUDA_SUCCESS;
+}
+inline CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return vfemu::driver::check_device(device); }
+
+#if CUDA_VERSION >= 13000
+inline CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
+#else
+inline CUresult cuCtxCreate(CUcontext* context, unsigned, CUdevice device) {
+#endif
+  using namespace vfemu::driver;
+  static char created;
+  if (CUresult error = answer(check_device(device), context, &created)) return error;
+  if (state().context) return lacks("a second context");
+  return state().context = &created, cuCtxPushCurrent(*context);
+}
+inline CUresult cuCtxDestroy(CUcontext context) {
+  using namespace vfemu::driver;
+  if (check_start() || !context) return check_start() ? check_start() : CUDA_ERROR_INVALID_VALUE;
+  if (context != state().context || context == state().primary()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context == current_context()) cuCtxPopCurrent(nullptr);
+  return cudaDeviceReset(), state().context = nullptr, CUDA_SUCCESS;
+}
+
+inline CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  VFEMU_IN_CONTEXT(cudaStreamCreateWithFlags(stream, flags));
+}
+inline CUresult cuStreamDestroy(CUstream stream) { VFEMU_IN_CONTEXT(cudaStreamDestroy(stream)); }
+inline CUresult cuStreamQuery(CUstream stream) { VFEMU_IN_CONTEXT(cudaStreamQuery(stream)); }
+inline CUresult cuStreamSynchronize(CUstream stream) { VFEMU_IN_CONTEXT(cudaStreamSynchronize(stream)); }
+inline CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  VFEMU_IN_CONTEXT(cudaStreamWaitEvent(stream, event, flags));
+}
+inline CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  VFEMU_IN_CONTEXT(cudaEventCreateWithFlags(event, flags));
+}
+inline CUresult cuEventDestroy(CUevent event) { VFEMU_IN_CONTEXT(cudaEventDestroy(event)); }
+inline CUresult cuEventQuery(CUevent event) { VFEMU_IN_CONTEXT(cudaEventQuery(event)); }
+inline CUresult cuEventSynchronize(CUevent event) { VFEMU_IN_CONTEXT(cudaEventSynchronize(event)); }
+inline CUresult cuEventRecord(CUevent event, CUstream stream) {
+  VFEMU_IN_CONTEXT(cudaEventRecord(event, stream));
+}
+inline CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  VFEMU_IN_CONTEXT(cudaEventElapsedTime(milliseconds, start, end));
+}
