@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 from common import VFUNC, describe_machine, table
 
+NOT_INSTALLED = re.compile(r"there is no module|fatal error: .*No such file")
+
 
 class Solution(NamedTuple):
     site: str
@@ -37,9 +39,9 @@ def solutions_in(top: Path) -> Iterator[Solution]:
         for pattern in ("submission.py", "submissions/*.py", "solutions/*/*.py"):
             yield from (Solution("GPU MODE", path, task.parent) for path in sorted(task.parent.glob(pattern)))
     for path in sorted(top.rglob("model_new_ex_*.py")):
-        # One problem has solutions in several languages, and one file is a template with gaps.
+        # One problem has solutions in several languages, and some files are templates with gaps.
         name = re.sub(r"^model_new_(ex_add)_.*|^model_new_", r"model_\1", path.stem)
-        if "<custom_kernel_name" not in path.read_text():
+        if "def get_inputs" in path.with_stem(name).read_text():
             yield Solution("KernelBench", path, path.with_stem(name))
     for definition in sorted(top.rglob("definition.json")):
         found = sorted(definition.parent.glob("solution*.json"))
@@ -51,9 +53,10 @@ def tested(solution: Solution) -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         command = [VFUNC, "test", str(solution.path), "--problem", str(solution.problem), "--json"]
         document = json.loads(subprocess.run(command, cwd=scratch, capture_output=True).stdout)
-    if "error" in document:
+    if not (results := document.get("results")):
         return "error", document["error"]["message"]
-    results = document["results"]
+    if NOT_INSTALLED.search(why := results[0].get("message", "")):
+        return "skipped", why
     if bad := next((each for each in results if each["status"] not in ("passed", "skipped")), None):
         return "error" if bad["status"] == "error" else "failed", f"{bad['status']}: {bad['message']}"
     if any(each["status"] == "passed" for each in results):
