@@ -3,9 +3,14 @@
 doit's own freshness check can go stale, so doit is given no state, and runs every task that it gets.
 """
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, pairwise
 from typing import Literal, NamedTuple
+
+_TURN_SECONDS = 0.0005
+_TASKS_BETWEEN_TRIMS = 64
 
 
 class Task(NamedTuple):
@@ -24,6 +29,18 @@ class _Silent:
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         return lambda *arguments: None
+
+
+@contextlib.contextmanager
+def short_turns() -> Iterator[None]:
+    """The thread that drives the GPU needs Python's lock after each launch, and must not wait long for it."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval, _TURN_SECONDS))
+    try:
+        yield
+    finally:
+        if interval > _TURN_SECONDS:  # or else another thread has shortened it, and will restore it
+            sys.setswitchinterval(interval)
 
 
 def _with_resources_ordered(tasks: list[Task]) -> list[Task]:
@@ -76,6 +93,14 @@ def _run_as_chain(first: list[Task], rest: list[Task]) -> None:
         each.result()
 
 
+def _release_free_memory() -> None:
+    """Each compile frees megabytes of preprocessed text, which glibc would keep in ever more scraps."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def _run_with_doit(tasks: list[Task], jobs: int) -> None:
     from doit import task as doit_task
     from doit.control import TaskControl
@@ -83,6 +108,7 @@ def _run_with_doit(tasks: list[Task], jobs: int) -> None:
     from doit.runner import MThreadRunner
 
     errors: list[BaseException] = []
+    finished = count(1)
     numbers = {task.name: str(number) for number, task in enumerate(tasks)}  # doit refuses `=` in a name
 
     def for_doit(task: Task) -> object:
@@ -91,6 +117,8 @@ def _run_with_doit(tasks: list[Task], jobs: int) -> None:
                 task.action()
             except BaseException as error:
                 errors.append(error)
+            if not next(finished) % _TASKS_BETWEEN_TRIMS:
+                _release_free_memory()
             return not errors
 
         after = [numbers[name] for name in task.after if name in numbers]
@@ -100,6 +128,7 @@ def _run_with_doit(tasks: list[Task], jobs: int) -> None:
     # Tasks with a resource come first, or doit would look at them only after starting all of the others.
     control.process([numbers[task.name] for task in sorted(tasks, key=lambda task: not task.resource)])
     runner = MThreadRunner(Dependency(_Silent, ""), _Silent(), num_process=jobs + 1)
-    runner.run_all(control.task_dispatcher())
+    with short_turns():
+        runner.run_all(control.task_dispatcher())
     if errors:
         raise errors[0]

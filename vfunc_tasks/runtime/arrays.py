@@ -145,7 +145,7 @@ class Arrays:
         return np.flatnonzero(mask)
 
     def largest(self, values: Array, count: int) -> list[int]:
-        """The places of the largest values, none of which is negative or NaN. Of equal ones, the first comes first."""
+        """The places of the largest magnitudes, none of them NaN. Of equal ones, the first comes first."""
         left, found = values.copy(), []
         for _ in range(min(count, len(left))):  # far quicker than sorting
             found.append(int(left.argmax()))

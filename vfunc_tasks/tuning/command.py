@@ -1,11 +1,9 @@
 """Carries out a request to tune: a search for each selected kernel and bench case, and a result for each."""
 
-import contextlib
 import math
-import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 from threadpoolctl import threadpool_limits
@@ -22,6 +20,7 @@ from ..engine.project.selection import select, whole_kernels
 from ..engine.project.state import ProjectState
 from ..engine.reporting import Reporter
 from ..engine.run.tools import DEFAULT_TIMEOUT
+from ..engine.schedule import short_turns
 from ..errors import UsageError, VfuncError
 from ..manifest import NAME
 from ..model.commands import TUNE
@@ -43,7 +42,6 @@ from .strategy import Strategy
 
 DEFAULT_SECONDS = 60  # for each search
 _REPEAT_A_MACRO = "give a macro several values, as in --flags '-DBLOCK=128 -DBLOCK=256'"
-_SWITCH_SECONDS = 0.0005
 _MOST_STARTS = 8  # winners of other cases and GPUs
 
 
@@ -65,7 +63,8 @@ def carry_out(
     subjects = _subjects(project, plan, targets)
     planned = Planned(plan, machine, pipeline.gpu_for(request, backend, machine))
     backend.prepare([])
-    with _sharing_the_cores():
+    # The compilers hold every core, so more threads for numpy would only wait for each other.
+    with short_turns(), threadpool_limits(1, "blas"):
         for done, subject in enumerate(subjects):
             seconds, variants = request.budget
             if seconds:
@@ -75,21 +74,6 @@ def carry_out(
             with planning.open_space(project, machine, subject.target_name, subject.variant["base"]) as tuned:
                 _Tuning(project, site, backend, planned, subject, tuned).run(seconds, variants)
     return planned
-
-
-@contextlib.contextmanager
-def _sharing_the_cores() -> Iterator[None]:
-    """The compilers hold every core, so more threads for numpy would only wait for each other.
-
-    The thread that drives the GPU needs Python's lock after each launch, and must not wait long for it.
-    """
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        sys.setswitchinterval(interval)
 
 
 def _subjects(project: ProjectState, plan: Plan, targets: Collection[str] | None) -> list[_Subject]:

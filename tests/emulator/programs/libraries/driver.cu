@@ -137,7 +137,6 @@ SCENARIO(virtual_memory) {
   SHOW(cuMemMap(start, 2 * granule, 0, first, 0));
   SHOW(cuMemMap(start, granule, 0, second, 0));
   SHOW(cuMemMap(start, granule, granule, second, 0));
-  SHOW(cuMemMap(start + 2 * granule, 2 * granule, 0, second, 0));
   SHOW(cuMemMap(start, granule, 0, first, 0));
   SHOW(cuMemMap(start, 2 * granule, 0, second, 0));
   SHOW(cuMemMap(start + granule, 2 * granule, 0, second, 0));

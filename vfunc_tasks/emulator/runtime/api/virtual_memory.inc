@@ -111,7 +111,9 @@ cudaError_t driver::map(void* start, size_t bytes, unsigned long long block) {
     uintptr_t address = uintptr_t(start);
     if (found == memory.blocks.end() || !bytes || !is_in_granules(address | bytes)) return cudaErrorInvalidValue;
     if (bytes != found->second.bytes) return cudaErrorNotSupported;
-    if (!memory.is_reserved(address, bytes) || memory.has_mapping_in(address, bytes)) return cudaErrorInvalidValue;
+    if (memory.has_mapping_in(address, bytes)) return cudaErrorInvalidValue;
+    // The driver may accept this, if it holds those addresses for itself.
+    if (!memory.is_reserved(address, bytes)) return needs_gpu("a mapping that is not within one reservation");
     if (mmap(start, bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, found->second.file, 0) == MAP_FAILED)
       return cudaErrorMemoryAllocation;
     return memory.mappings[address] = {bytes}, cudaSuccess;
