@@ -60,6 +60,11 @@ GALLERY = {
         "crashed",
         "a launch failed",
     ),
+    "called_plainly": (
+        scale_kernel(launch="auto* volatile f = k; f(x, y, n); k<<<4, 256>>>(x, y, n);"),
+        "crashed",
+        "called without <<<grid, block>>>",
+    ),
     "throws": (
         scale_kernel(launch='throw std::runtime_error("no");', top="#include <stdexcept>"),
         "crashed",
