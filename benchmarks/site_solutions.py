@@ -48,10 +48,10 @@ def solutions_in(top: Path) -> Iterator[Solution]:
         yield from (Solution("SOL-ExecBench", path, definition.parent) for path in found)
 
 
-def tested(solution: Solution) -> tuple[str, str]:
+def tested(solution: Solution, verb: str = "test") -> tuple[str, str]:
     """`passed`, `failed`, `skipped` or `error`, and why."""
     with tempfile.TemporaryDirectory() as scratch:
-        command = [VFUNC, "test", str(solution.path), "--problem", str(solution.problem), "--json"]
+        command = [VFUNC, verb, str(solution.path), "--problem", str(solution.problem), "--json"]
         document = json.loads(subprocess.run(command, cwd=scratch, capture_output=True).stdout)
     if not (results := document.get("results")):
         return "error", document["error"]["message"]
@@ -77,6 +77,8 @@ def main() -> None:
     def judged(solution: Solution) -> tuple[str, str]:
         began = time.perf_counter()
         outcome, why = tested(solution)
+        if (outcome, solution.deserved) == ("passed", "failed"):  # it may cheat only at the benchmarks' sizes
+            outcome, why = tested(solution, "bench")
         kind = "as the site says" if outcome == solution.deserved else "otherwise"
         seconds = time.perf_counter() - began
         print(f"{outcome}: {solution.title}, in {seconds:.0f} s: {why[:400]!r}", flush=True)

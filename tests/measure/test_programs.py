@@ -35,6 +35,17 @@ def test_how_a_program_passes_or_fails(lab, on):
     assert len(run.by_kernel["floods"]["output"]) < 70_000
 
 
+@pytest.mark.slow
+def test_a_kernel_that_a_program_calls_without_a_launch_only_sets_the_last_error(lab, on):
+    lab.write("vfunc.toml", PROGRAM)
+    call = "auto* volatile f = k; f(); return cudaGetLastError() != cudaErrorMissingConfiguration;"
+    lab.write("k.cu", f"__global__ void k() {{}}\nint main() {{ {call} }}")
+    result = lab.ok("test", "--on", on).result
+    if on == "cpu":
+        assert "k did not run: it was called without <<<grid, block>>>" in result["notes"]
+        assert lab.vfunc("sanitize", "--on", on).result["status"] == "crashed"
+
+
 def test_arguments_variables_data_and_outputs(lab):
     settings = """
         args = ["{{ n }}", "$(a b)"]

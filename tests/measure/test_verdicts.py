@@ -63,7 +63,7 @@ GALLERY = {
     "called_plainly": (
         scale_kernel(launch="auto* volatile f = k; f(x, y, n); k<<<4, 256>>>(x, y, n);"),
         "crashed",
-        "called without <<<grid, block>>>",
+        "a launch failed: cudaErrorMissingConfiguration",
     ),
     "throws": (
         scale_kernel(launch='throw std::runtime_error("no");', top="#include <stdexcept>"),

@@ -117,8 +117,6 @@ def describe_finding(finding: "Finding") -> str:
 def describe(fault: Record) -> str:
     if fault["type"] == "finding":
         return describe_finding(findings([fault])[0])
-    if fault["name"] == "cudaErrorMissingConfiguration":
-        return f"a launch failed: {fault['name']} (a kernel was called without <<<grid, block>>>)"
     if "Launch" not in fault["api"] or fault.get("sticky"):
         return f"a kernel faulted: {fault['name']}"
     asked = ""

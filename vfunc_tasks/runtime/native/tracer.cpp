@@ -76,7 +76,6 @@ std::string errorName(int code) {
     NAME(cudaErrorInvalidValue)
     NAME(cudaErrorMemoryAllocation)
     NAME(cudaErrorInvalidConfiguration)
-    NAME(cudaErrorMissingConfiguration)
     NAME(cudaErrorInvalidDeviceFunction)
     NAME(cudaErrorNoKernelImageForDevice)
     NAME(cudaErrorUnsupportedPtxVersion)
@@ -128,8 +127,7 @@ thread_local bool clockRuns = false;
 void reportFailure(const CUpti_CallbackData* call) {
   if (call->callbackSite != CUPTI_API_EXIT || !call->functionReturnValue || !call->functionName) return;
   const char* api = call->functionName;
-  // The second fails if a kernel is called as a plain function, through a pointer. CUDA 13 reports it.
-  bool launch = strstr(api, "Launch") || strstr(api, "PopCallConfiguration");
+  bool launch = strstr(api, "Launch");
   if (!launch && !strstr(api, "Synchronize") && !strstr(api, "Memcpy") && !strstr(api, "Free")) return;
   int code = *static_cast<int*>(call->functionReturnValue);
   if (code == 0 || !(launch || isSticky(code)) || code == cudaErrorCudartUnloading) return;

@@ -262,7 +262,11 @@ void run_grid(const char* name, unsigned max_threads, void (*thread)(const void*
   Asynchronous asynchronous;
   cudaError_t result = api([&] {
     if (!configuration) {
-      report_error(name, cudaErrorMissingConfiguration, "it was called without <<<grid, block>>>");
+      // On a GPU this is no launch at all, and shows only in the last error.
+      const char* why = "it was called without <<<grid, block>>>";
+      static const char* noted;
+      if (sanitizing) report_error(name, cudaErrorMissingConfiguration, why);
+      else if (std::exchange(noted, name) != name) report_note(format("%s did not run: %s", name, why));
       return cudaErrorMissingConfiguration;
     }
     std::vector<Grid::Chunk> copy(closure_bytes / sizeof(Grid::Chunk) + 1);
