@@ -118,6 +118,14 @@ def test_custom_links_a_driver_or_lets_it_include_the_kernel(lab):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_file_that_calls_the_driver_is_linked_with_it(lab, on):
+    lab.write(
+        "a.cu", "#include <cuda.h>\nint main() { int count; return cuInit(0) + cuDeviceGetCount(&count); }"
+    )
+    assert lab.ok("test", "a.cu", "--on", on).result["status"] == "passed"
+
+
 def test_a_file_is_the_manifests_kernel_or_joins_a_target_or_stands_alone(echo):
     echo.write("vfunc.toml", "[project]\ndefines = { VALUE = 5 }\n" + SCALE)
     echo.write("reference.py", REFERENCE)

@@ -17,7 +17,7 @@ PROGRAMS = ROOT / "tests/emulator/programs/libraries"
 RIGHT = {
     "cublas": ["gemm", "level2", "level1", "edges", "shapes", "long_sums", "light"],
     "curand": ["in_kernels", "from_the_host"],
-    "driver": ["own_context", "runtimes_context", "copies", "virtual_memory"],
+    "driver": ["own_context", "runtimes_context", "retained", "copies", "virtual_memory"],
     "cccl": [
         "block_algorithms",
         "harmless_read",
@@ -131,6 +131,7 @@ def test_a_mistake_is_found_at_the_users_line(libraries, name, scenario, kind, l
         ("cublas", "gradient", "epilogue"),
         ("curand", "captured", "unsure"),
         ("driver", "second_context", "second"),
+        ("driver", "without_context", "handle"),
     ],
 )
 def test_a_call_with_an_unsure_result_is_skipped_at_the_users_line(libraries, name, scenario, label):
@@ -145,6 +146,20 @@ def test_loading_a_module_blocks_only_its_callers_among_those_of_the_driver(libr
     text += 'int main() { printf("%d", cuInit(0)); BODY }'
     assert libraries.outcome("driver", text, "-DBODY=") == "0"
     assert libraries.outcome("driver", text, "-DBODY=load();") == "needs a GPU: cuModuleLoad (a.cu:2)"
+
+
+def test_a_name_like_the_drivers_is_the_users_own(libraries):
+    text = '#include <cuda.h>\nextern "C" int cuArraySum();\nint main() { return cuInit(0) + cuArraySum(); }'
+    (libraries.folder / "own.cu").write_text(text)
+    argv = [*libraries.options("driver"), "-c", "own.cu", "-o", "own.o"]
+    assert libraries.emulator.cc(libraries.folder, *argv).returncode == 0
+    linked = libraries.link("own").stderr
+    assert "cuArraySum" in linked and not emulated_link.refusal(linked)
+
+
+def test_a_program_that_loads_the_driver_itself_is_skipped(libraries):
+    text = '#include <cuda.h>\n#include <dlfcn.h>\nint main() { CUresult failed = CUresult(!dlopen("libcuda.so.1", 2)); }'
+    assert libraries.outcome("driver", text) == "needs a GPU: CUresult (a.cu:3)"
 
 
 def test_a_function_that_is_not_emulated_blocks_only_its_callers(libraries):

@@ -130,6 +130,15 @@ def test_a_right_and_a_wrong_kernel(lab, on, name):
     assert run.statuses == {"k[FACTOR=2]": "passed", "k[FACTOR=3]": "wrong"}, run.stderr
 
 
+def test_a_bank_has_four_bytes_whatever_is_asked_for(lab, on):
+    asks = (
+        "cudaDeviceSetSharedMemConfig(cudaSharedMemBankSizeEightByte) + cudaDeviceGetSharedMemConfig(&banks)"
+    )
+    lab.write("vfunc.toml", PROGRAM)
+    lab.write("k.cu", f"int main() {{ cudaSharedMemConfig banks; return {asks} || banks != 1; }}")
+    assert lab.ok("test", "--on", on).result["status"] == "passed"
+
+
 def test_a_wide_tile_orders_only_its_own_threads(lab):
     text = "#define FACTOR 2\n" + KERNELS["wide_tiles"][0]
     write_kernel(lab, text, "")

@@ -1,6 +1,7 @@
 """The order of tasks, and what an error stops. With few tasks that need nothing, doit is not used."""
 
 import threading
+import time
 
 import pytest
 
@@ -41,3 +42,11 @@ def test_an_error_is_raised_and_stops_what_needs_its_task(width, failing):
     with pytest.raises(KeyError, match=name_of_failing):
         run(graph(width, act), jobs=2)
     assert "run" not in done
+
+
+def test_no_task_starts_after_an_error_that_it_does_not_depend_on():
+    done = []
+    tasks = [Task("slow", [], lambda: time.sleep(0.3)), Task("bad", [], lambda: 1 / 0)]
+    with pytest.raises(ZeroDivisionError):
+        run([*tasks, Task("link", ["slow"], lambda: done.append("link"))], jobs=2)
+    assert not done

@@ -378,7 +378,8 @@ def test_a_solution_s_macros_for_the_host_compiler_count(project):
     [
         ("", None, False, False),
         ("", {"cflags": []}, True, False),
-        ("void f() { cuTensorMapEncodeTiled(); }", None, False, True),
+        ("auto f = &cuTensorMapEncodeTiled;", None, False, True),
+        ("", {"ld_flags": ["-lcuda"]}, True, True),
         ("void f() { cuTensorMapEncodeTiled(); }", {"cuda_cflags": [], "ld_flags": []}, False, False),
     ],
 )

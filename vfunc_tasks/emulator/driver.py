@@ -83,7 +83,7 @@ def main(argv: list[str]) -> int:
     stand_ins = StandIns(folder, HEADERS, real, tuple(options.torch))
     try:
         stand_ins.yield_to(options.folders)
-        sys.stderr.write(_Compilation(options, stand_ins).run())
+        sys.stderr.write(_Compilation(options, stand_ins, real).run())
     except NeedsGpuError as refusal:
         print(refusal, file=sys.stderr)
         return NEEDS_GPU
@@ -160,8 +160,8 @@ def _device_macros(number: int, suffix: str) -> list[str]:
 class _Compilation:
     """An ordinary source is compiled once. Each failure that is the emulator's doing is mended in turn."""
 
-    def __init__(self, options: argparse.Namespace, stand_ins: StandIns) -> None:
-        self._options, self._stand_ins = options, stand_ins
+    def __init__(self, options: argparse.Namespace, stand_ins: StandIns, real: RealHeaders) -> None:
+        self._options, self._stand_ins, self._real = options, stand_ins, real
         self._not_users = (HEADERS, stand_ins.folder)
         self._extra_headers: list[str] = []
         self._refusals: list[Refusal] = []
@@ -177,10 +177,7 @@ class _Compilation:
             if not result.returncode:
                 if not (found := self._undefined_parts()):
                     return warnings + result.stderr
-                if (
-                    any(DRIVER_API.fullmatch(each.construct) for each in found)
-                    and self._stand_ins.use_driver()
-                ):
+                if any(DRIVER_API.fullmatch(each.construct) for each in found) and self._use_driver():
                     passes, warnings = self._preprocess_passes()
                 elif set(found) <= set(self._refusals):
                     raise found[0].error
@@ -210,7 +207,9 @@ class _Compilation:
             return []
         from .real_headers.undefined import undefined_uses
 
-        return undefined_uses(self._options.object, set(self._sources), lambda argv: _run(argv).stdout)
+        return undefined_uses(
+            self._options.object, set(self._sources), self._real, lambda argv: _run(argv).stdout
+        )
 
     def _add_ptx_headers(self, sources: list[str]) -> bool:
         return not self._options.host_only and self._include(headers_for(sources))
@@ -222,7 +221,12 @@ class _Compilation:
 
     def _add_headers(self, messages: str) -> bool:
         added = self._include(needed_headers(messages, HEADERS))
-        return (needs_driver(messages) and self._stand_ins.use_driver()) or added
+        return (needs_driver(messages) and self._use_driver()) or added
+
+    def _use_driver(self) -> bool:
+        """Not for a source that loads the driver's library itself, and so would find none or a real one."""
+        loads_it = any("libcuda." in source for source in self._sources.values())
+        return not loads_it and self._stand_ins.use_driver()
 
     def _hide_macros(self, messages: str) -> bool:
         if HEADERS not in messages:

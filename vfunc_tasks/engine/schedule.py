@@ -80,14 +80,14 @@ def _run_as_chain(first: list[Task], rest: list[Task]) -> None:
         for task in (*first, *rest):
             task.action()
         return
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor, wait
 
     with ThreadPoolExecutor(len(first)) as pool:
         started = {task.name: pool.submit(task.action) for task in first}
         for task in rest:
-            for name, each in started.items():
-                if name in task.after or each.done():
-                    each.result()
+            wait([each for name, each in started.items() if name in task.after])
+            for each in filter(Future.done, started.values()):
+                each.result()
             task.action()
     for each in started.values():
         each.result()

@@ -76,7 +76,10 @@ def _standalone(manifest: Manifest, named: NamedFiles, tree: Tree) -> Manifest:
         headers = tree.uses(sources, manifest.project.include, sorted(scan.LIBRARIES))
         # The driver may #include the kernel rather than link with it.
         own = [driver] if driver and tree.includes(driver, file) else programs[file]
-        kernels[name] = _valid(Kernel, source=own, libs=[scan.LIBRARIES[header] for header in headers])
+        libs = [scan.LIBRARIES[header] for header in headers]
+        if tree.uses(sources, manifest.project.include, ["cuda.h"]) and any(map(tree.calls_driver, sources)):
+            libs.append("cuda")
+        kernels[name] = _valid(Kernel, source=own, libs=libs)
     linked = driver and not all(kernel.source == [posixpath.normpath(driver)] for kernel in kernels.values())
     profiles = {"default": _valid(Profile, **named.profile)} if named.profile else {}
     harnesses = {ADHOC: _valid(Harness, source=driver)} if linked else {}

@@ -25,10 +25,11 @@ LIBRARIES = {
     "nvml.h": "nvidia-ml",
 }
 # Including cuda.h does not show that libcuda is needed: many sources with it call only the runtime.
-DRIVER_CALL = re.compile(
-    r"\bcu(Init|(Ctx|Device|Driver|Event|Func|Get|Graph|Launch|Library|Link|Mem|Module|Occupancy|Pointer|Stream"
-    r"|TensorMap)(?:[A-Z]|cpy|set)\w*)\s*\("
+DRIVER_NAME = re.compile(
+    r"\bcu(Init|(Array|Ctx|Device|Driver|Event|Func|Get|Graph|Ipc|Kernel|Launch|Library|Link|Mem|Module|Occupancy"
+    r"|Pointer|Stream|Surf|TensorMap|Tex)(?:[A-Z]|cpy|set)\w*)\b"
 )
+DRIVER_CALL = re.compile(rf"{DRIVER_NAME.pattern}\s*\(")
 _MAX_FILES = 10_000
 
 _COMMENT_OR_TEXT = re.compile(rb'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.S)
@@ -48,6 +49,10 @@ def takes_tensors(text: bytes, function: str) -> bool:
     """Whether the function's definition has one of torch's tensors among its parameters."""
     pattern = rb"\b%s\s*\([^;{}]*\bTensor(List)?\b[^;{}]*\{" % re.escape(function.encode())
     return bool(re.search(pattern, without_comments(text)))
+
+
+def calls_driver(text: bytes) -> bool:
+    return bool(DRIVER_CALL.search(without_comments(text).decode(errors="replace")))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ..libraries import LIBRARIES
 from ..refusals import PREFIX, Refusal
 from ..unsupported import DRIVER_API
-from .wrappers import LACKS
+from .wrappers import LACKS, RealHeaders
 
 _SYMBOL = re.compile(r"(?m)^[0-9a-f]+ .{7} (\S+)\t[0-9a-f]+ +(?:\.\w+ )?(\S+)$")
 _RELOCATION = re.compile(r"(?m)^RELOCATION RECORDS FOR \[(.+)\]:$|^([0-9a-f]+) R_\w+ +([^\s+-]+)")
@@ -21,11 +21,11 @@ _PLACE = re.compile(r"(?m)^(?:\./)*(.+):(\d+)")
 Run = Callable[[list[str]], str]
 
 
-def undefined_uses(path: str, users_files: set[str], run: Run) -> list[Refusal]:
+def undefined_uses(path: str, users_files: set[str], real: RealHeaders, run: Run) -> list[Refusal]:
     """`run` returns what a command prints."""
     symbols = run(["nm", "--undefined-only", "--format=posix", path]).splitlines()
     names = (line.split()[0] for line in symbols)
-    pending = [(name, construct) for name in names if (construct := _construct(name, users_files))]
+    pending = [(name, construct) for name in names if (construct := _construct(name, users_files, real))]
     if not pending:
         return []
     listing = run(["objdump", "--syms", "--reloc", path])
@@ -51,7 +51,7 @@ def undefined_uses(path: str, users_files: set[str], run: Run) -> list[Refusal]:
     return list(dict.fromkeys(found))
 
 
-def _construct(symbol: str, users_files: set[str]) -> str:
+def _construct(symbol: str, users_files: set[str], real: RealHeaders) -> str:
     """What a library's undefined symbol stands for; empty for any other symbol."""
     if symbol.startswith(PREFIX):
         reason = bytes.fromhex(symbol.removeprefix(PREFIX)).decode(errors="replace")
@@ -60,8 +60,8 @@ def _construct(symbol: str, users_files: set[str]) -> str:
         return "" if file in users_files else f"{construct}, in NVIDIA's {os.path.basename(file)}"
     if symbol.startswith(LACKS):
         return symbol.removeprefix(LACKS).replace("dlopen", "CUDA's driver API") + ", in CCCL"
-    if DRIVER_API.fullmatch(symbol):
-        return symbol.removesuffix("_v2")
+    if DRIVER_API.fullmatch(symbol) and real.is_drivers(symbol):
+        return symbol.partition("_")[0]
     if later := _FOR_LATER_ARCH.search(symbol):
         return f"{later[1]} from libcu++"
     library = next((each for each in LIBRARIES if each.support and re.fullmatch(each.names, symbol)), None)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ..libraries import LIBRARIES, Library
-from ..tokens import quote, with_macros
+from ..tokens import quote, read, with_macros
 
 # The libraries' code for later archs uses bulk copies and clusters, and computes the same results.
 NEWEST_ARCH = 800
@@ -62,6 +62,11 @@ class RealHeaders:
             return ""
         text = f'#pragma GCC system_header\n#include "{os.path.abspath(folder)}/cuda.h"\n'
         return f"{text}#include <cuda_runtime.h>\n#include <vfemu/libraries/driver.h>\n" if is_used else text
+
+    def is_drivers(self, symbol: str) -> bool:
+        """Whether cuda.h declares the function. A user's own may have a name like the driver's."""
+        folder, name = self.folder_of("cuda.h"), symbol.partition("_")[0]
+        return bool(folder) and f"CUDAAPI {name}(" in read(f"{folder}/cuda.h")
 
     def wrapper(self, header: str, library: Library) -> str:
         text = f"#include_next <{header}>\n"

@@ -61,6 +61,7 @@ struct Heap {
   std::vector<Allocation> allocations;  // by address
   std::vector<uintptr_t> quarantine;
   size_t used = 0, releases = 0;
+  size_t used_by_blocks = 0;  // the part that is virtual memory, which outlives the context
   const size_t capacity = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2;
   bool has_managed_variables = false;
   bool host_is_open = false;  // kernels may use the host's memory
@@ -132,9 +133,10 @@ struct Heap {
   }
 
   void clear() {
-    while (!allocations.empty()) remove(allocations.back().start);
+    for (size_t index = allocations.size(); index--;)
+      if (!allocations[index].is_virtual) remove(allocations[index].start);
     quarantine.clear();
-    used = 0;
+    used = used_by_blocks;
     ++releases;
   }
 };

@@ -30,14 +30,21 @@ struct ApiLock {
 
 driver::State driver_state;
 __thread void* thread_context;
+__thread bool needs_no_context;
+
+// The runtime uses the thread's context, or else the primary one.
+void take_context() {
+  driver::State& state = driver_state;
+  if (!thread_context && state.context && state.context != state.primary()) needs_gpu("a second context");
+  if (!state.context) state.context = state.primary();
+  state.is_started = true, thread_context = state.context;
+  state.is_held_by_runtime = state.context == state.primary();
+}
 
 // Wraps the body of every API function that needs a working context.
 template <class Body> cudaError_t api(Body body) {
   ApiLock lock;
-  if (lock.is_held && !(thread_context && driver_state.context)) {
-    driver_state = {true, driver_state.context ? driver_state.context : driver_state.primary()};
-    thread_context = driver_state.context;
-  }
+  if (lock.is_held && !needs_no_context) take_context();
   cudaError_t error = sticky_error ? sticky_error.load() : body();
   if (error) last_error() = error;
   return error;

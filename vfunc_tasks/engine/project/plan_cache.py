@@ -56,6 +56,8 @@ class _RecordedTree:
             return scan.defines(self._read(path) or b"", more[0])
         if question == "takes_tensors":
             return scan.takes_tensors(self._read(path) or b"", more[0])
+        if question == "calls_driver":
+            return scan.calls_driver(self._read(path) or b"")
         if question == "includes":
             return more[0] in scan.reach([path], [], self._read)[0]
         # The scan stops at a framework's own headers, so that a copy of CUTLASS is not read whole.
@@ -81,6 +83,9 @@ class _RecordedTree:
 
     def takes_tensors(self, path: str, function: str) -> bool:
         return bool(self._ask("takes_tensors", path, function))
+
+    def calls_driver(self, path: str) -> bool:
+        return bool(self._ask("calls_driver", path))
 
     def text(self, path: str, limit: int) -> str | None:
         return cast(str | None, self._ask("text", path, limit))

@@ -160,9 +160,11 @@ def _build_settings(options: _Options, contents: dict[str, str]) -> flags.Settin
     for_cuda, for_host, for_link = (
         shlex.split(" ".join(each)) for each in (options.cuda_cflags, options.cflags, options.ld_flags)
     )
-    # A machine without a GPU seldom has the driver's library, so it is linked only if it is called.
-    if not any(map(scan.DRIVER_CALL.search, contents.values())):
-        for_link = [word for word in for_link if word != "-lcuda"]
+    # A machine without a GPU seldom has the driver's library, so by default it is linked only if it is named.
+    if "ld_flags" not in options.model_fields_set and not any(
+        map(scan.DRIVER_NAME.search, contents.values())
+    ):
+        for_link = []
     macros = [word for word in for_host if word.startswith("-D") and word not in ("-D", *for_cuda)]
     given = flags.settings([*for_cuda, *macros, *for_link])
     given.pop("std", None)  # torch's headers decide that

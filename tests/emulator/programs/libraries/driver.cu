@@ -73,6 +73,20 @@ SCENARIO(runtimes_context) {
   SHOW(cuDevicePrimaryCtxRelease(0));
 }
 
+SCENARIO(retained) {
+  CUcontext context;
+  CUdeviceptr memory;
+  unsigned value;
+  cuInit(0);
+  SHOW(cuDevicePrimaryCtxRelease(0));
+  CHECK(!cuDevicePrimaryCtxRetain(&context, 0) && !cuDevicePrimaryCtxRetain(&context, 0));
+  CHECK(!cuCtxSetCurrent(context) && !cuMemAlloc(&memory, 4) && !cuMemsetD32(memory, 1, 1));
+  SHOW(cuDevicePrimaryCtxRelease(0));
+  SHOW(cuMemcpyDtoH(&value, memory, 4));
+  SHOW(cuDevicePrimaryCtxRelease(0));
+  CHECK(cuMemcpyDtoH(&value, memory, 4));
+}
+
 SCENARIO(copies) {
   cudaFree(nullptr);
   CUdeviceptr one, other, start;
@@ -153,6 +167,7 @@ SCENARIO(virtual_memory) {
   SHOW(cuMemSetAccess(moved, 2 * granule, &rights, 1));
   CHECK(fetch((unsigned*)moved + 1) == 7);
   SHOW(cuMemRelease(first));
+  CHECK(!cudaDeviceReset() && fetch((unsigned*)moved + 1) == 7);
 }
 
 SCENARIO(past_the_mapping) {
@@ -160,6 +175,14 @@ SCENARIO(past_the_mapping) {
   CHECK(!cuMemMap(memory.start, memory.granule, 0, memory.first, 0));
   CHECK(!cuMemSetAccess(memory.start, memory.granule, &memory.rights, 1));
   add<<<1, 2>>>((unsigned*)(memory.start + memory.granule) - 1, 1);
+}
+
+SCENARIO(without_context) {
+  cudaStream_t stream;
+  cudaStreamCreate(&stream);
+  std::thread([&] {
+    cuStreamSynchronize(stream);  // handle
+  }).join();
 }
 
 SCENARIO(second_context) {

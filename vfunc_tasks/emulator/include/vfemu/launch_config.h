@@ -13,6 +13,14 @@ template <class T> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attribu
   return kernel ? cudaSuccess : cudaErrorInvalidDeviceFunction;
 }
 
+// Since Maxwell a bank of shared memory has four bytes, whatever a program asks for.
+inline cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig) {
+  return cudaDeviceSetCacheConfig(cudaFuncCachePreferNone);
+}
+inline cudaError_t cudaDeviceGetSharedMemConfig(cudaSharedMemConfig* banks) {
+  return *banks = cudaSharedMemBankSizeFourByte, cudaDeviceSetSharedMemConfig(*banks);
+}
+
 // Which memory the L2 cache should keep. Like a priority, that changes only a GPU's speed.
 struct cudaAccessPolicyWindow {
   void* base_ptr;

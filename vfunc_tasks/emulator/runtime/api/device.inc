@@ -17,11 +17,10 @@ cudaError_t require(bool condition, cudaError_t otherwise = cudaErrorInvalidValu
 
 // For a question that starts the driver, but makes no context.
 template <class T, class Value> cudaError_t answer_without_context(T* out, Value value) {
-  if (worker) return answer(out, value);
-  std::lock_guard lock(api_mutex);
-  void *context = driver_state.context, *current = thread_context;
+  if (needs_no_context) return out ? (*out = value, cudaSuccess) : cudaErrorInvalidValue;  // despite a fault
+  needs_no_context = driver_state.is_started = true;
   cudaError_t error = answer(out, value);
-  return driver_state.context = context, thread_context = current, error;
+  return needs_no_context = false, error;
 }
 
 // The limits of compute capability 9.0.

@@ -2,7 +2,15 @@
 
 driver::State& driver::state() { return driver_state; }
 void*& driver::current_context() { return thread_context; }
+bool& driver::is_calling() { return needs_no_context; }
 cudaError_t driver::exchange_last_error(cudaError_t error) { return std::exchange(last_error(), error); }
+
+void driver::end_context() {
+  std::lock_guard lock(api_mutex);
+  cudaDeviceReset();
+  the<Device>().streams.clear(), the<Device>().events.clear();
+  driver_state.context = nullptr;
+}
 
 bool driver::find_range(const void* address, void** start, size_t* bytes) {
   std::lock_guard lock(api_mutex);

@@ -3,17 +3,24 @@
 namespace {
 
 struct VirtualMemory {
+  // It lives while the program has its handle, or a mapping of it.
   struct Block {
     int file;
     size_t bytes;
+
+    Block(int file, size_t bytes) : file(file), bytes(bytes) {
+      the<Heap>().used += bytes, the<Heap>().used_by_blocks += bytes;
+    }
+    ~Block() { close(file), the<Heap>().used -= bytes, the<Heap>().used_by_blocks -= bytes; }
   };
   struct Mapping {
     size_t bytes;
+    std::shared_ptr<Block> block;
     bool is_open = false;
   };
   std::map<uintptr_t, size_t> reserved;  // this and the next are by their start
   std::map<uintptr_t, Mapping> mappings;
-  std::map<unsigned long long, Block> blocks;
+  std::map<unsigned long long, std::shared_ptr<Block>> blocks;
   unsigned long long last_block = 0;
 
   bool is_reserved(uintptr_t start, size_t bytes) const {
@@ -88,20 +95,14 @@ cudaError_t driver::create_block(unsigned long long* block, size_t bytes) {
     void* pages = ftruncate(file, bytes) ? MAP_FAILED : mmap(nullptr, bytes, PROT_WRITE, MAP_SHARED, file, 0);
     if (pages == MAP_FAILED) return close(file), cudaErrorMemoryAllocation;
     poison(static_cast<char*>(pages), bytes), munmap(pages, bytes);
-    heap.used += bytes;
     auto& memory = the<VirtualMemory>();
-    return memory.blocks[*block = ++memory.last_block] = {file, bytes}, cudaSuccess;
+    memory.blocks[*block = ++memory.last_block] = std::make_shared<VirtualMemory::Block>(file, bytes);
+    return cudaSuccess;
   });
 }
 
-// A block that is still mapped lives on, as the file does.
 cudaError_t driver::release_block(unsigned long long block) {
-  return api([&] {
-    auto found = the<VirtualMemory>().blocks.extract(block);
-    if (!found) return cudaErrorInvalidValue;
-    the<Heap>().used -= std::min(the<Heap>().used, found.mapped().bytes);
-    return close(found.mapped().file), cudaSuccess;
-  });
+  return api([&] { return the<VirtualMemory>().blocks.erase(block) ? cudaSuccess : cudaErrorInvalidValue; });
 }
 
 cudaError_t driver::map(void* start, size_t bytes, unsigned long long block) {
@@ -110,13 +111,14 @@ cudaError_t driver::map(void* start, size_t bytes, unsigned long long block) {
     auto found = memory.blocks.find(block);
     uintptr_t address = uintptr_t(start);
     if (found == memory.blocks.end() || !bytes || !is_in_granules(address | bytes)) return cudaErrorInvalidValue;
-    if (bytes != found->second.bytes) return cudaErrorNotSupported;
+    if (bytes != found->second->bytes) return cudaErrorNotSupported;
     if (memory.has_mapping_in(address, bytes)) return cudaErrorInvalidValue;
     // The driver may accept this, if it holds those addresses for itself.
     if (!memory.is_reserved(address, bytes)) return needs_gpu("a mapping that is not within one reservation");
-    if (mmap(start, bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, found->second.file, 0) == MAP_FAILED)
+    if (mmap(start, bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, found->second->file, 0) == MAP_FAILED)
       return cudaErrorMemoryAllocation;
-    return memory.mappings[address] = {bytes}, cudaSuccess;
+    watch_host_faults();
+    return memory.mappings[address] = {bytes, found->second}, cudaSuccess;
   });
 }
 

@@ -1,5 +1,6 @@
 // The driver API: errors, the device, its context, streams and events.
 #pragma once
+#include <stdio.h>
 #include <string.h>
 
 #include "support.h"
@@ -10,11 +11,10 @@ inline CUresult lacks(const char* what) { return needs_gpu(what), CUDA_ERROR_NOT
 
 // Calls the runtime, which then has no more error to report and no other context than before.
 template <class Call> CUresult through_runtime(Call call) {
-  State before = state();
-  void* current = current_context();
+  is_calling() = true;
   cudaError_t last = exchange_last_error(cudaSuccess), error = cudaError_t(call());
   exchange_last_error(last);
-  state() = before, current_context() = current;
+  is_calling() = false;
   return error == cudaErrorInvalidPitchValue ? CUDA_ERROR_INVALID_VALUE : CUresult(error);
 }
 
@@ -29,6 +29,11 @@ inline CUresult check_context() {
 
 template <class Call> CUresult in_context(Call call) {
   return check_context() ? check_context() : through_runtime(call);
+}
+// The driver may take the context from a call's stream, event or address.
+template <class Call> CUresult by_handle(Call call) {
+  return state().context && !current_context() ? lacks("this call in a thread with no current context")
+                                               : in_context(call);
 }
 template <class T, class Value> CUresult answer(CUresult earlier, T* out, Value value) {
   return earlier ? earlier : out ? (*out = T(value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;
@@ -73,6 +78,7 @@ inline CUresult describe(CUresult error, const char** out, bool as_name) {
 }  // namespace vfemu::driver
 
 #define VFEMU_IN_CONTEXT(...) return vfemu::driver::in_context([&] { return __VA_ARGS__; })
+#define VFEMU_BY_HANDLE(...) return vfemu::driver::by_handle([&] { return __VA_ARGS__; })
 
 inline CUresult cuGetErrorName(CUresult error, const char** name) {
   return vfemu::driver::describe(error, name, true);
@@ -108,7 +114,9 @@ inline CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, C
   bool is_about_virtual_memory = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
   if (check_device(device) || !value || is_about_virtual_memory) return answer(check_device(device), value, 1);
   CUresult error = through_runtime([&] { return cudaDeviceGetAttribute(value, cudaDeviceAttr(attribute), 0); });
-  return error == CUDA_ERROR_INVALID_VALUE ? lacks("this attribute of the device") : error;
+  char what[64];
+  snprintf(what, sizeof what, "the device's attribute number %d", int(attribute));
+  return error == CUDA_ERROR_INVALID_VALUE ? lacks(what) : error;
 }
 
 inline CUresult cuCtxGetCurrent(CUcontext* context) {
@@ -142,9 +150,16 @@ inline CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   using namespace vfemu::driver;
   if (CUresult error = answer(check_device(device), context, state().primary())) return error;
   if (state().context && state().context != state().primary()) return lacks("a second context");
-  return state().context = state().primary(), CUDA_SUCCESS;
+  return state().context = state().primary(), ++state().retains, CUDA_SUCCESS;
 }
-inline CUresult cuDevicePrimaryCtxRelease(CUdevice device) { return vfemu::driver::check_device(device); }
+inline CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  using namespace vfemu::driver;
+  if (CUresult error = check_device(device)) return error;
+  if (!state().retains)
+    return state().is_held_by_runtime ? lacks("releasing the runtime's context") : CUDA_ERROR_INVALID_CONTEXT;
+  if (!--state().retains && !state().is_held_by_runtime) end_context();
+  return CUDA_SUCCESS;
+}
 
 #if CUDA_VERSION >= 13000
 inline CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CUdevice device) {
@@ -162,27 +177,27 @@ inline CUresult cuCtxDestroy(CUcontext context) {
   if (check_start() || !context) return check_start() ? check_start() : CUDA_ERROR_INVALID_VALUE;
   if (context != state().context || context == state().primary()) return CUDA_ERROR_INVALID_CONTEXT;
   if (context == current_context()) cuCtxPopCurrent(nullptr);
-  return cudaDeviceReset(), state().context = nullptr, CUDA_SUCCESS;
+  return end_context(), CUDA_SUCCESS;
 }
 
 inline CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   VFEMU_IN_CONTEXT(cudaStreamCreateWithFlags(stream, flags));
 }
-inline CUresult cuStreamDestroy(CUstream stream) { VFEMU_IN_CONTEXT(cudaStreamDestroy(stream)); }
-inline CUresult cuStreamQuery(CUstream stream) { VFEMU_IN_CONTEXT(cudaStreamQuery(stream)); }
-inline CUresult cuStreamSynchronize(CUstream stream) { VFEMU_IN_CONTEXT(cudaStreamSynchronize(stream)); }
+inline CUresult cuStreamDestroy(CUstream stream) { VFEMU_BY_HANDLE(cudaStreamDestroy(stream)); }
+inline CUresult cuStreamQuery(CUstream stream) { VFEMU_BY_HANDLE(cudaStreamQuery(stream)); }
+inline CUresult cuStreamSynchronize(CUstream stream) { VFEMU_BY_HANDLE(cudaStreamSynchronize(stream)); }
 inline CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-  VFEMU_IN_CONTEXT(cudaStreamWaitEvent(stream, event, flags));
+  VFEMU_BY_HANDLE(cudaStreamWaitEvent(stream, event, flags));
 }
 inline CUresult cuEventCreate(CUevent* event, unsigned flags) {
   VFEMU_IN_CONTEXT(cudaEventCreateWithFlags(event, flags));
 }
-inline CUresult cuEventDestroy(CUevent event) { VFEMU_IN_CONTEXT(cudaEventDestroy(event)); }
-inline CUresult cuEventQuery(CUevent event) { VFEMU_IN_CONTEXT(cudaEventQuery(event)); }
-inline CUresult cuEventSynchronize(CUevent event) { VFEMU_IN_CONTEXT(cudaEventSynchronize(event)); }
+inline CUresult cuEventDestroy(CUevent event) { VFEMU_BY_HANDLE(cudaEventDestroy(event)); }
+inline CUresult cuEventQuery(CUevent event) { VFEMU_BY_HANDLE(cudaEventQuery(event)); }
+inline CUresult cuEventSynchronize(CUevent event) { VFEMU_BY_HANDLE(cudaEventSynchronize(event)); }
 inline CUresult cuEventRecord(CUevent event, CUstream stream) {
-  VFEMU_IN_CONTEXT(cudaEventRecord(event, stream));
+  VFEMU_BY_HANDLE(cudaEventRecord(event, stream));
 }
 inline CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
-  VFEMU_IN_CONTEXT(cudaEventElapsedTime(milliseconds, start, end));
+  VFEMU_BY_HANDLE(cudaEventElapsedTime(milliseconds, start, end));
 }

@@ -9,19 +9,19 @@ inline CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 inline CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned flags) {
   VFEMU_IN_CONTEXT(bytes && flags ? cudaMallocManaged((void**)address, bytes, flags) : cudaErrorInvalidValue);
 }
-inline CUresult cuMemFree(CUdeviceptr address) { VFEMU_IN_CONTEXT(cudaFree((void*)address)); }
+inline CUresult cuMemFree(CUdeviceptr address) { VFEMU_BY_HANDLE(cudaFree((void*)address)); }
 inline CUresult cuMemAllocHost(void** pointer, size_t bytes) { VFEMU_IN_CONTEXT(cudaMallocHost(pointer, bytes)); }
 inline CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {
   VFEMU_IN_CONTEXT(cudaHostAlloc(pointer, bytes, flags));
 }
 inline CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned flags) {
-  VFEMU_IN_CONTEXT(cudaHostGetDevicePointer((void**)address, pointer, flags));
+  VFEMU_BY_HANDLE(cudaHostGetDevicePointer((void**)address, pointer, flags));
 }
-inline CUresult cuMemFreeHost(void* pointer) { VFEMU_IN_CONTEXT(cudaFreeHost(pointer)); }
+inline CUresult cuMemFreeHost(void* pointer) { VFEMU_BY_HANDLE(cudaFreeHost(pointer)); }
 
 inline CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* bytes, CUdeviceptr address) {
   using namespace vfemu::driver;
-  if (CUresult error = check_context()) return error;
+  if (CUresult error = by_handle([] { return cudaSuccess; })) return error;
   void* found_start;
   size_t found_bytes;
   if (!find_range((void*)address, &found_start, &found_bytes)) return CUDA_ERROR_NOT_FOUND;
@@ -32,10 +32,10 @@ inline CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* bytes, CUdevice
 
 #define VFEMU_COPY(name, asynchronous_name, To, From, kind)                               \
   inline CUresult name(To to, From from, size_t bytes) {                                  \
-    VFEMU_IN_CONTEXT(cudaMemcpy((void*)to, (const void*)from, bytes, kind));              \
+    VFEMU_BY_HANDLE(cudaMemcpy((void*)to, (const void*)from, bytes, kind));               \
   }                                                                                       \
   inline CUresult asynchronous_name(To to, From from, size_t bytes, CUstream stream) {    \
-    VFEMU_IN_CONTEXT(cudaMemcpyAsync((void*)to, (const void*)from, bytes, kind, stream)); \
+    VFEMU_BY_HANDLE(cudaMemcpyAsync((void*)to, (const void*)from, bytes, kind, stream));  \
   }
 VFEMU_COPY(cuMemcpy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr, cudaMemcpyDefault)
 VFEMU_COPY(cuMemcpyHtoD, cuMemcpyHtoDAsync, CUdeviceptr, const void*, cudaMemcpyHostToDevice)
@@ -45,7 +45,7 @@ VFEMU_COPY(cuMemcpyDtoD, cuMemcpyDtoDAsync, CUdeviceptr, CUdeviceptr, cudaMemcpy
 
 #define VFEMU_SET(name, asynchronous_name, T)                                                \
   inline CUresult asynchronous_name(CUdeviceptr to, T value, size_t count, CUstream stream) { \
-    VFEMU_IN_CONTEXT(vfemu::driver::set_elements((void*)to, value, sizeof(T), count, stream)); \
+    VFEMU_BY_HANDLE(vfemu::driver::set_elements((void*)to, value, sizeof(T), count, stream));  \
   }                                                                                          \
   inline CUresult name(CUdeviceptr to, T value, size_t count) { return asynchronous_name(to, value, count, 0); }
 VFEMU_SET(cuMemsetD8, cuMemsetD8Async, unsigned char)

@@ -9,11 +9,15 @@ namespace vfemu::driver {
 struct State {
   bool is_started;
   void* context;
+  int retains;  // of the primary one, by the program
+  bool is_held_by_runtime;
   void* primary() { return this; }
 };
 State& state();
 void*& current_context();  // of this thread
+bool& is_calling();  // this thread calls the runtime for the driver API, so no context is made
 cudaError_t exchange_last_error(cudaError_t error);
+void end_context();  // with its memory, streams and events
 
 // False unless the address is in memory that the device can use.
 bool find_range(const void* address, void** start, size_t* bytes);
