@@ -96,7 +96,7 @@ def libraries(emulator):
 def test_a_right_use_is_clean(libraries, on, name, scenario):
     run = libraries.sanitize(name, scenario) if on == "cpu" else libraries.on_gpu(name, scenario)
     # The driver's scenarios make calls that must fail, and print their results.
-    findings = [each for each in run.findings if (name, each["kind"]) != ("driver", "api")]
+    findings = [each for each in run.findings if (name, each["kind"]) != ("driver", "failed-call")]
     assert (run.code, findings) == (0, []), run.stderr
     recorded = PROGRAMS / f"{name}.{scenario}.txt"  # on a Hopper GPU, with CUDA 13.0
     printed = [line for line in run.stdout.splitlines() if not line.startswith(" ** On entry")]
