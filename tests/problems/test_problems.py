@@ -207,9 +207,11 @@ def test_gpu_mode(lab, on):
         "far.py": "def custom_kernel(data): return data[0]",
         "zeros.py": "def custom_kernel(data): return 0 * data[0]",
         "in_place.py": "def custom_kernel(data): return data[0].div_(100)",
+        "adds.py": "def custom_kernel(data): return data[1].add_(data[0] / 100)",
     }
     found = verdicts(lab, on, "set/t", solutions)
     assert (found["rough"], found["far"]) == ("passed", "too far")
+    assert found["adds"].endswith("though on GPU MODE that may pass by chance")
     assert found["zeros"].endswith("though the tolerance lets zeros pass; GPU MODE would pass it")
     assert found["in_place"].endswith("its answer is right, so GPU MODE would pass it")
     lab.write("set/tools.py", "TOLERANCE = 0.01")
