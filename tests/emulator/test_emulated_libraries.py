@@ -143,7 +143,7 @@ def test_a_call_with_an_unsure_result_is_skipped_at_the_users_line(libraries, na
 @pytest.mark.parametrize("also", ["", "#include <cuda/atomic>\ncuda::std::atomic<int> flag;\n"])
 def test_loading_a_module_blocks_only_its_callers_among_those_of_the_driver(libraries, also):
     text = f"#include <cuda.h>\nvoid load() {{ cuModuleLoad(0, 0); }}\n{also}"
-    text += 'int main() { printf("%d", cuInit(0)); BODY }'
+    text += 'int main() { printf("%d", cuInit(0)); BODY }  // link with libcuda.so'
     assert libraries.outcome("driver", text, "-DBODY=") == "0"
     assert libraries.outcome("driver", text, "-DBODY=load();") == "needs a GPU: cuModuleLoad (a.cu:2)"
 

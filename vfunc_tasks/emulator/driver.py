@@ -225,7 +225,7 @@ class _Compilation:
 
     def _use_driver(self) -> bool:
         """Not for a source that loads the driver's library itself, and so would find none or a real one."""
-        loads_it = any("libcuda." in source for source in self._sources.values())
+        loads_it = any(re.search(r'"[\w./-]*libcuda\.', source) for source in self._sources.values())
         return not loads_it and self._stand_ins.use_driver()
 
     def _hide_macros(self, messages: str) -> bool:
