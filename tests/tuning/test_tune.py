@@ -133,8 +133,10 @@ def test_ctrl_c_keeps_the_best_so_far_and_the_next_run_goes_on(lab):
     [kept] = lab.winners
 
     run = lab.ok("tune", "--budget", "3")
-    assert len(screened(run)) == 3 and "k[A=0,B=0]" not in screened(run)
+    # A proposal is not screened if it is pruned, or if the interrupted batch has left it in the cache.
+    assert len(screened(run)) <= 3 and "k[A=0,B=0]" not in screened(run)
     assert tried(run.result) >= 3 + 4
+    assert tried(lab.ok("tune", "--budget", "3").result) == tried(run.result) + 3
     assert lab.winners[0]["time_us"] <= 1.02 * kept["time_us"]
 
 
