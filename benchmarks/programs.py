@@ -5,16 +5,16 @@ only emulated, since it may oversubscribe a shared GPU.
 """
 
 import argparse
-import json
 import re
 import shutil
+import sys
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
-from common import ROOT, describe_machine, document, table
-from samples import DEVICES, VERDICTS, Outcome, try_sample
+from common import describe_machine, table
+from samples import DEVICES, VERDICTS, Outcome, add_run_options, gather, try_sample
 
 HEADERS = (".h", ".cuh", ".hpp", ".hxx")
 
@@ -48,10 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("-k", metavar="REGEX", default="", help="only the programs whose paths match")
-    parser.add_argument("--timeout", type=int, default=5, help="seconds for each run of a program")
-    parser.add_argument("--jobs", type=int, default=1, help="programs at a time; they slow each other down")
-    parser.add_argument("--on", action="append", choices=DEVICES, help="default: all that there are")
-    parser.add_argument("--data", type=Path, help="a JSON file that gathers the outcomes of several runs")
+    add_run_options(parser, timeout=5)
     options = parser.parse_args()
     sources = {
         re.sub(r"\W+", "_", f"{top.name}/{path.relative_to(top).with_suffix('')}"): path
@@ -60,18 +57,9 @@ def main() -> None:
         if re.search(options.k, str(path)) and re.search(r"int\s+main\s*\(", text_of(path))
     }
     describe_machine()
-    devices = options.on or ["cpu", *["local"] * ("gpu" in document(ROOT, "doctor"))]
-    data = json.loads(options.data.read_text()) if options.data and options.data.exists() else {}
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        runs = (
-            pool.submit(tried, path, Path(scratch, name), devices, options.timeout)
-            for name, path in sources.items()
-        )
-        for name, found in (done.result() for done in as_completed(list(runs))):
-            print(name, *(f"{e.status} {e.seconds:.0f} s {e.message}" for e in found.values()), flush=True)
-            data[name] = data.get(name, {}) | found
-            if options.data:
-                options.data.write_text(json.dumps(data, indent=0))
+    with tempfile.TemporaryDirectory() as scratch:
+        trials = (partial(tried, path, Path(scratch, name)) for name, path in sources.items())
+        data = gather(trials, options, sys.stdout)
     counts = Counter(tuple(verdict(found, on) for on in DEVICES) for found in data.values())
     table(["emulated", "on the GPU", "programs"], ([*pair, str(n)] for pair, n in counts.most_common()))
 

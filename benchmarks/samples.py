@@ -13,9 +13,11 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from common import ROOT, VFUNC, describe_machine, document, table
 
@@ -33,6 +35,9 @@ class Outcome(NamedTuple):
     status: str
     message: str
     seconds: float
+
+
+Trial = Callable[[list[str], int], tuple[str, dict[str, Outcome]]]  # it takes the devices and the timeout
 
 
 def is_chosen(sample: Path) -> bool:
@@ -84,14 +89,35 @@ def report(outcomes: dict[str, list[Outcome]], has_gpu: bool) -> None:
     print(f"Target: at most 8 skipped, and no wrong verdict: {'met' if is_met else 'MISSED'}.")
 
 
+def add_run_options(parser: argparse.ArgumentParser, timeout: int) -> None:
+    parser.add_argument("--timeout", type=int, default=timeout, help="seconds for each run of a program")
+    parser.add_argument("--jobs", type=int, default=1, help="programs at a time; they slow each other down")
+    parser.add_argument("--on", action="append", choices=DEVICES, help="default: all that there are")
+    parser.add_argument("--data", type=Path, help="a JSON file that gathers the outcomes of several runs")
+
+
+def gather(
+    trials: Iterable[Trial], options: argparse.Namespace, log: TextIO
+) -> dict[str, dict[str, Outcome]]:
+    """The outcomes by name and device, with those that `--data` has from earlier runs."""
+    devices = options.on or ["cpu", *["local"] * ("gpu" in document(ROOT, "doctor"))]
+    data = json.loads(options.data.read_text()) if options.data and options.data.exists() else {}
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for done in as_completed([pool.submit(trial, devices, options.timeout) for trial in trials]):
+            name, found = done.result()
+            outcomes = (f"{e.status} {e.seconds:.0f} s {e.message}" for e in found.values())
+            print(name, *outcomes, file=log, flush=True)
+            data[name] = data.get(name, {}) | found
+            if options.data:
+                options.data.write_text(json.dumps(data, indent=0))
+    return {name: {on: Outcome(*each) for on, each in found.items()} for name, found in data.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clone", metavar="FOLDER", type=Path, help="a clone of NVIDIA/cuda-samples")
     parser.add_argument("-k", metavar="REGEX", default="", help="only the samples whose names match")
-    parser.add_argument("--timeout", type=int, default=25, help="seconds for each run of a sample")
-    parser.add_argument("--jobs", type=int, default=1, help="samples at a time; they slow each other down")
-    parser.add_argument("--on", action="append", choices=DEVICES, help="default: all that there are")
-    parser.add_argument("--data", type=Path, help="a JSON file that gathers the outcomes of several runs")
+    add_run_options(parser, timeout=25)
     options = parser.parse_args()
     found = sorted(options.clone.glob(f"Samples/{GROUPS}/*/"))
     samples = [
@@ -100,26 +126,13 @@ def main() -> None:
     if not samples or not (options.clone / "Common").is_dir():
         parser.error(f"{options.clone} has no such samples in Samples/, or no Common/")
     describe_machine()
-    devices = options.on or ["cpu", *["local"] * ("gpu" in document(ROOT, "doctor"))]
-    data = json.loads(options.data.read_text()) if options.data and options.data.exists() else {}
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+    with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(options.clone / "Common", f"{scratch}/Common", ignore=shutil.ignore_patterns("data"))
         copies = [shutil.copytree(each, scratch / each.relative_to(options.clone)) for each in samples]
-        for done in as_completed(
-            [pool.submit(try_sample, each, devices, options.timeout) for each in copies]
-        ):
-            name, found = done.result()
-            print(
-                name, *(f"{e.status} {e.seconds:.0f} s {e.message}" for e in found.values()), file=sys.stderr
-            )
-            data[name] = data.get(name, {}) | found
-            if options.data:
-                options.data.write_text(json.dumps(data, indent=0))
+        data = gather((partial(try_sample, each) for each in copies), options, sys.stderr)
     devices = [on for on in DEVICES if all(on in found for found in data.values())]
     if "cpu" in devices:
-        report(
-            {name: [Outcome(*data[name][on]) for on in devices] for name in sorted(data)}, "local" in devices
-        )
+        report({name: [data[name][on] for on in devices] for name in sorted(data)}, "local" in devices)
 
 
 if __name__ == "__main__":
