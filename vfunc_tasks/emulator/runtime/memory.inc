@@ -21,8 +21,8 @@ bool is_poison(uintptr_t address, size_t bytes) {
   return bytes <= 2 || !memcmp(p, p + 2, bytes - 2);
 }
 
-char* map_pages(size_t bytes, int protection) {
-  void* pages = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+char* map_pages(size_t bytes, int protection, void* start = nullptr, int flags = 0) {
+  void* pages = mmap(start, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
   return pages == MAP_FAILED ? nullptr : static_cast<char*>(pages);
 }
 

@@ -54,10 +54,6 @@ struct VirtualMemory {
 
 bool is_in_granules(uintptr_t number) { return number % driver::GRANULE == 0; }
 
-void* close_pages(void* start, size_t bytes, int flags) {
-  return mmap(start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | flags, -1, 0);
-}
-
 }  // namespace
 
 cudaError_t driver::reserve(void** start, size_t bytes, size_t alignment, void* wish) {
@@ -66,8 +62,8 @@ cudaError_t driver::reserve(void** start, size_t bytes, size_t alignment, void* 
     alignment = std::max(alignment, GRANULE);
     // The spare pages align the start. The system grants a wish only if they are free too.
     size_t spare = alignment + GRANULE;
-    char* pages = static_cast<char*>(close_pages(wish, bytes + spare, 0));
-    if (pages == MAP_FAILED) return cudaErrorMemoryAllocation;
+    char* pages = map_pages(bytes + spare, PROT_NONE, wish);
+    if (!pages) return cudaErrorMemoryAllocation;
     size_t before = -uintptr_t(pages) % alignment;
     munmap(pages, before), munmap(pages + before + bytes, spare - before);
     the<VirtualMemory>().reserved[uintptr_t(*start = pages + before)] = bytes;
@@ -141,6 +137,6 @@ cudaError_t driver::unmap(void* start, size_t bytes) {
     if (starts.empty()) return cudaErrorInvalidValue;
     for (uintptr_t each : starts) memory.mappings.erase(each);
     memory.update_heap();
-    return close_pages(start, bytes, MAP_FIXED), cudaSuccess;
+    return map_pages(bytes, PROT_NONE, start, MAP_FIXED), cudaSuccess;
   });
 }

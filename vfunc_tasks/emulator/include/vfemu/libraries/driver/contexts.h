@@ -18,17 +18,20 @@ template <class Call> CUresult through_runtime(Call call) {
   return error == cudaErrorInvalidPitchValue ? CUDA_ERROR_INVALID_VALUE : CUresult(error);
 }
 
-inline CUresult check_start() { return state().is_started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
-inline CUresult check_device(CUdevice device) {
-  return check_start() ? check_start() : device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+// A driver that has not started says so before any other error.
+inline CUresult require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+  return !state().is_started ? CUDA_ERROR_NOT_INITIALIZED : condition ? CUDA_SUCCESS : otherwise;
 }
+inline CUresult check_start() { return require(true); }
+inline CUresult check_device(CUdevice device) { return require(!device, CUDA_ERROR_INVALID_DEVICE); }
 inline CUresult check_context() {
-  if (check_start() || !current_context()) return check_start() ? check_start() : CUDA_ERROR_INVALID_CONTEXT;
+  if (CUresult error = require(current_context(), CUDA_ERROR_INVALID_CONTEXT)) return error;
   return state().context ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
 template <class Call> CUresult in_context(Call call) {
-  return check_context() ? check_context() : through_runtime(call);
+  if (CUresult error = check_context()) return error;
+  return through_runtime(call);
 }
 // The driver may take the context from a call's stream, event or address.
 template <class Call> CUresult by_handle(Call call) {
@@ -128,14 +131,14 @@ inline CUresult cuCtxGetDevice(CUdevice* device) {
 inline CUresult cuCtxSynchronize() { VFEMU_IN_CONTEXT(cudaDeviceSynchronize()); }
 inline CUresult cuCtxPushCurrent(CUcontext context) {
   using namespace vfemu::driver;
-  if (check_start() || !context) return check_start() ? check_start() : CUDA_ERROR_INVALID_VALUE;
+  if (CUresult error = require(context)) return error;
   if (context_stack.depth == 64) return lacks("a stack of over 64 contexts");
   context_stack.below[context_stack.depth++] = current_context();
   return current_context() = context, CUDA_SUCCESS;
 }
 inline CUresult cuCtxPopCurrent(CUcontext* context) {
   using namespace vfemu::driver;
-  if (check_start() || !current_context()) return check_context();
+  if (CUresult error = require(current_context(), CUDA_ERROR_INVALID_CONTEXT)) return error;
   if (context) *context = CUcontext(current_context());
   current_context() = context_stack.depth ? context_stack.below[--context_stack.depth] : nullptr;
   return CUDA_SUCCESS;
@@ -174,7 +177,7 @@ inline CUresult cuCtxCreate(CUcontext* context, unsigned, CUdevice device) {
 }
 inline CUresult cuCtxDestroy(CUcontext context) {
   using namespace vfemu::driver;
-  if (check_start() || !context) return check_start() ? check_start() : CUDA_ERROR_INVALID_VALUE;
+  if (CUresult error = require(context)) return error;
   if (context != state().context || context == state().primary()) return CUDA_ERROR_INVALID_CONTEXT;
   if (context == current_context()) cuCtxPopCurrent(nullptr);
   return end_context(), CUDA_SUCCESS;

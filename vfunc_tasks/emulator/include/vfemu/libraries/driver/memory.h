@@ -57,12 +57,12 @@ namespace vfemu::driver {
 
 // Virtual memory belongs to no context.
 template <class Call> CUresult once_started(Call call) {
-  return check_start() ? check_start() : through_runtime(call);
+  if (CUresult error = check_start()) return error;
+  return through_runtime(call);
 }
 
 inline CUresult check_location(CUmemLocation location) {
-  if (check_start() || location.type == CU_MEM_LOCATION_TYPE_INVALID)
-    return check_start() ? check_start() : CUDA_ERROR_INVALID_VALUE;
+  if (CUresult error = require(location.type != CU_MEM_LOCATION_TYPE_INVALID)) return error;
   if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) return lacks("virtual memory on the host");
   return location.id ? lacks("virtual memory on another device") : CUDA_SUCCESS;
 }
