@@ -157,6 +157,14 @@ def test_a_name_like_the_drivers_is_the_users_own(libraries):
     assert "cuArraySum" in linked and not emulated_link.refusal(linked)
 
 
+def test_the_users_names_do_not_collide_with_those_that_emulate_the_driver(libraries):
+    headers = (ROOT / "vfunc_tasks/emulator/include/vfemu/libraries/driver").glob("*.h")
+    names = {name for each in headers for name in re.findall(r"driver::([a-z_]+)", each.read_text())}
+    text = f"int {', '.join(sorted(names))};\n#include <cuda.h>\n"
+    assert {"state", "map"} <= names
+    assert libraries.outcome("driver", text + 'int main() { printf("%d", cuInit(0)); }') == "0"
+
+
 def test_a_program_that_loads_the_driver_itself_is_skipped(libraries):
     text = '#include <cuda.h>\n#include <dlfcn.h>\nint main() { CUresult failed = CUresult(!dlopen("libcuda.so.1", 2)); }'
     assert libraries.outcome("driver", text) == "needs a GPU: CUresult (a.cu:3)"

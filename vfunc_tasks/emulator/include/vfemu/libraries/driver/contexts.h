@@ -80,6 +80,12 @@ inline CUresult describe(CUresult error, const char** out, bool as_name) {
 
 }  // namespace vfemu::driver
 
+// With `using namespace`, a user's own `state` or `answer` would make these ambiguous.
+#define VFEMU_USE_DRIVER                                                                          \
+  using vfemu::driver::answer, vfemu::driver::by_handle, vfemu::driver::check_device,             \
+      vfemu::driver::check_start, vfemu::driver::context_stack, vfemu::driver::current_context,   \
+      vfemu::driver::end_context, vfemu::driver::lacks, vfemu::driver::properties,                \
+      vfemu::driver::require, vfemu::driver::state, vfemu::driver::through_runtime
 #define VFEMU_IN_CONTEXT(...) return vfemu::driver::in_context([&] { return __VA_ARGS__; })
 #define VFEMU_BY_HANDLE(...) return vfemu::driver::by_handle([&] { return __VA_ARGS__; })
 
@@ -103,7 +109,7 @@ inline CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return vfemu::driver::answer(vfemu::driver::check_device(ordinal), device, 0);
 }
 inline CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   return answer(check_device(device), bytes, properties().totalGlobalMem);
 }
 inline CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
@@ -113,7 +119,7 @@ inline CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
 }
 // The runtime numbers the attributes alike.
 inline CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   bool is_about_virtual_memory = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
   if (check_device(device) || !value || is_about_virtual_memory) return answer(check_device(device), value, 1);
   CUresult error = through_runtime([&] { return cudaDeviceGetAttribute(value, cudaDeviceAttr(attribute), 0); });
@@ -130,33 +136,33 @@ inline CUresult cuCtxGetDevice(CUdevice* device) {
 }
 inline CUresult cuCtxSynchronize() { VFEMU_IN_CONTEXT(cudaDeviceSynchronize()); }
 inline CUresult cuCtxPushCurrent(CUcontext context) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   if (CUresult error = require(context)) return error;
   if (context_stack.depth == 64) return lacks("a stack of over 64 contexts");
   context_stack.below[context_stack.depth++] = current_context();
   return current_context() = context, CUDA_SUCCESS;
 }
 inline CUresult cuCtxPopCurrent(CUcontext* context) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   if (CUresult error = require(current_context(), CUDA_ERROR_INVALID_CONTEXT)) return error;
   if (context) *context = CUcontext(current_context());
   current_context() = context_stack.depth ? context_stack.below[--context_stack.depth] : nullptr;
   return CUDA_SUCCESS;
 }
 inline CUresult cuCtxSetCurrent(CUcontext context) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   if (CUresult error = check_start()) return error;
   return context ? (current_context() = context, CUDA_SUCCESS) : (cuCtxPopCurrent(nullptr), CUDA_SUCCESS);
 }
 
 inline CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   if (CUresult error = answer(check_device(device), context, state().primary())) return error;
   if (state().context && state().context != state().primary()) return lacks("a second context");
   return state().context = state().primary(), ++state().retains, CUDA_SUCCESS;
 }
 inline CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   if (CUresult error = check_device(device)) return error;
   if (!state().retains)
     return state().is_held_by_runtime ? lacks("releasing the runtime's context") : CUDA_ERROR_INVALID_CONTEXT;
@@ -169,14 +175,14 @@ inline CUresult cuCtxCreate(CUcontext* context, CUctxCreateParams*, unsigned, CU
 #else
 inline CUresult cuCtxCreate(CUcontext* context, unsigned, CUdevice device) {
 #endif
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   static char created;
   if (CUresult error = answer(check_device(device), context, &created)) return error;
   if (state().context) return lacks("a second context");
   return state().context = &created, cuCtxPushCurrent(*context);
 }
 inline CUresult cuCtxDestroy(CUcontext context) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   if (CUresult error = require(context)) return error;
   if (context != state().context || context == state().primary()) return CUDA_ERROR_INVALID_CONTEXT;
   if (context == current_context()) cuCtxPopCurrent(nullptr);

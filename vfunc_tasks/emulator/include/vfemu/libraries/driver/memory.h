@@ -20,11 +20,11 @@ inline CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, u
 inline CUresult cuMemFreeHost(void* pointer) { VFEMU_BY_HANDLE(cudaFreeHost(pointer)); }
 
 inline CUresult cuMemGetAddressRange(CUdeviceptr* start, size_t* bytes, CUdeviceptr address) {
-  using namespace vfemu::driver;
+  VFEMU_USE_DRIVER;
   if (CUresult error = by_handle([] { return cudaSuccess; })) return error;
   void* found_start;
   size_t found_bytes;
-  if (!find_range((void*)address, &found_start, &found_bytes)) return CUDA_ERROR_NOT_FOUND;
+  if (!vfemu::driver::find_range((void*)address, &found_start, &found_bytes)) return CUDA_ERROR_NOT_FOUND;
   if (start) *start = CUdeviceptr(found_start);
   if (bytes) *bytes = found_bytes;
   return CUDA_SUCCESS;
@@ -75,36 +75,36 @@ inline CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocati
 }
 inline CUresult cuMemAddressReserve(CUdeviceptr* start, size_t bytes, size_t alignment, CUdeviceptr wish,
                                     unsigned long long) {
-  using namespace vfemu::driver;
-  return once_started([&] { return reserve((void**)start, bytes, alignment, (void*)wish); });
+  return vfemu::driver::once_started(
+      [&] { return vfemu::driver::reserve((void**)start, bytes, alignment, (void*)wish); });
 }
 inline CUresult cuMemAddressFree(CUdeviceptr start, size_t bytes) {
   return vfemu::driver::once_started([&] { return vfemu::driver::unreserve((void*)start, bytes); });
 }
 inline CUresult cuMemCreate(CUmemGenericAllocationHandle* block, size_t bytes, const CUmemAllocationProp* kind,
                             unsigned long long) {
-  using namespace vfemu::driver;
-  if (CUresult error = check_location(kind ? kind->location : CUmemLocation{})) return error;
+  VFEMU_USE_DRIVER;
+  if (CUresult error = vfemu::driver::check_location(kind ? kind->location : CUmemLocation{})) return error;
   if (kind->type == CU_MEM_ALLOCATION_TYPE_INVALID) return CUDA_ERROR_INVALID_VALUE;
   if (kind->type != CU_MEM_ALLOCATION_TYPE_PINNED || kind->allocFlags.compressionType || kind->allocFlags.usage)
     return lacks("this kind of virtual memory");
-  return through_runtime([&] { return create_block(block, bytes); });
+  return through_runtime([&] { return vfemu::driver::create_block(block, bytes); });
 }
 inline CUresult cuMemRelease(CUmemGenericAllocationHandle block) {
   return vfemu::driver::once_started([&] { return vfemu::driver::release_block(block); });
 }
 inline CUresult cuMemMap(CUdeviceptr start, size_t bytes, size_t offset, CUmemGenericAllocationHandle block,
                          unsigned long long) {
-  using namespace vfemu::driver;
-  return once_started([&] { return offset ? cudaErrorNotSupported : map((void*)start, bytes, block); });
+  return vfemu::driver::once_started(
+      [&] { return offset ? cudaErrorNotSupported : vfemu::driver::map((void*)start, bytes, block); });
 }
 inline CUresult cuMemUnmap(CUdeviceptr start, size_t bytes) {
   return vfemu::driver::once_started([&] { return vfemu::driver::unmap((void*)start, bytes); });
 }
 inline CUresult cuMemSetAccess(CUdeviceptr start, size_t bytes, const CUmemAccessDesc* rights, size_t count) {
-  using namespace vfemu::driver;
-  if (CUresult error = check_location(rights && count ? rights->location : CUmemLocation{})) return error;
+  VFEMU_USE_DRIVER;
+  if (CUresult error = vfemu::driver::check_location(rights && count ? rights->location : CUmemLocation{})) return error;
   if (count > 1) return lacks("rights to virtual memory for several places");
   if (rights->flags == CU_MEM_ACCESS_FLAGS_PROT_READ) return lacks("virtual memory that is only for reading");
-  return through_runtime([&] { return set_access((void*)start, bytes, rights->flags); });
+  return through_runtime([&] { return vfemu::driver::set_access((void*)start, bytes, rights->flags); });
 }
