@@ -10,6 +10,7 @@ from ..model.dtypes import DTYPES
 from ..model.layout import OUTPUT_ROLES, Resolved
 from ..runtime import python_kernel
 from ..runtime.pytorch import entries
+from ..system import triton_keys
 from .arguments import memory_of
 from .binding import Binding, Bound
 from .imports import import_kernel
@@ -25,6 +26,7 @@ def _use_cpu() -> None:
 
 def _import(folder: str, file: str, folders: tuple[str, ...], kernel: str) -> Any:
     """`kernel` tells the cached modules of two variants apart."""
+    triton_keys.complete()
     return import_kernel(f"{folder}/{file}", [f"{folder}/{each}" for each in folders])
 
 

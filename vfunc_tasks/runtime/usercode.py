@@ -16,6 +16,7 @@ from itertools import accumulate
 from types import CodeType, ModuleType
 from typing import Any, cast
 
+from ..system import triton_keys
 from . import provenance
 from .messages import Refusal
 from .serve import missing_module
@@ -64,6 +65,7 @@ class UserCode:
         self._scope = Scope("", self._path, self.tracker.log)
         sys.path_hooks.insert(0, self._finder)
         sys.meta_path.insert(0, self)
+        triton_keys.complete()
 
     def name_modules(self, files: Mapping[str, str]) -> None:
         """In the current scope, import each of these names from its file."""
