@@ -96,6 +96,15 @@ def test_upload_launch_and_download(tmp_path, kind):
 
 
 @pytest.mark.gpu
+def test_a_large_buffer_is_copied_whole_in_both_directions(tmp_path):
+    context, values = GpuContext(), np.random.default_rng(0).standard_normal(20_000_003, np.float32)
+    kernel = PtxKernel(context, compiled(tmp_path, "cubin"), "axpy")
+    with GpuBuffer.from_array(context, values) as x, GpuBuffer.from_array(context, values[::-1]) as y:
+        kernel.launch(len(values) // 256 + 1, 256, 2.0, x, y, len(values))
+        assert (y.download() == 2 * values + values[::-1]).all()
+
+
+@pytest.mark.gpu
 def test_a_pool_reuses_blocks_and_keeps_to_its_limit():
     with BufferPool(GpuContext(), max_idle_bytes=4096) as pool:
         with pool.acquire(1000) as first:

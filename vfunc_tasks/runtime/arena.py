@@ -12,21 +12,6 @@ from .serve import arena
 if TYPE_CHECKING:
     from .gpu import GpuDevice
 
-_MADV_POPULATE_READ, _MADV_POPULATE_WRITE = 22, 23
-_PIECE_BYTES, _THREADS = 32 << 20, 8
-
-
-def _map_pages(address: int, length: int, advice: int) -> None:
-    """A copy would fault the pages in one by one, on one core. Before Linux 5.14 this does nothing."""
-    if length > _PIECE_BYTES:
-        from concurrent.futures import ThreadPoolExecutor
-
-        madvise, end = ctypes.CDLL(None).madvise, address + length
-        madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for start in range(address - address % mmap.PAGESIZE, end, _PIECE_BYTES):
-                pool.submit(madvise, start, min(_PIECE_BYTES, end - start), advice)
-
 
 def _input_sizes(parameters: list[Resolved]) -> dict[int, int]:
     """The bytes of each input set of each buffer, by offset in the arena."""
@@ -44,7 +29,6 @@ class HostArena:
         self.on_device: dict[int, Region] = {}  # the inputs that are there, by offset
         for offset, length in _input_sizes(parameters).items() if copies else ():
             self.on_device[offset] = device.alloc(max(1, length)), length
-            _map_pages(self._host + offset, length, _MADV_POPULATE_READ)
             device.upload(self.on_device[offset], self._host + offset)
 
     def _allow_writes_to_outputs_only(self, parameters: list[Resolved], size: int) -> None:
@@ -64,7 +48,6 @@ class HostArena:
             self._device.upload(region, self._host + offset)
 
     def store(self, region: Region, offset: int) -> None:
-        _map_pages(self._host + offset, region[1], _MADV_POPULATE_WRITE)
         self._device.download(region, self._host + offset)
 
     def close(self) -> None:

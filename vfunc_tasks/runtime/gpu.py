@@ -2,10 +2,12 @@
 
 import ctypes
 import math
+import os
+import threading
 import weakref
 from collections.abc import Callable
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, count
 from typing import Any
 
 from cuda.bindings import driver
@@ -20,6 +22,7 @@ _THREADS = 512
 _MAX_REGIONS = 32  # as in native/support.cu
 _PORTABLE_CLUSTER = 8  # blocks
 _PAGE_BYTES, _HANDLE_BYTES = 2 << 20, 64
+_STAGED_BYTES, _PIECE_BYTES, _COPY_THREADS = 32 << 20, 2 << 20, 12
 DEFAULT_SHARED_LIMIT = 48 << 10
 _Function = driver.CUfunction_attribute
 
@@ -74,7 +77,8 @@ class GpuDevice:
     def __init__(self, properties: Gpu, index: int = 0) -> None:
         checked(driver.cuInit(0))
         device = checked(driver.cuDeviceGet(index))
-        checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(device))
+        checked(driver.cuCtxSetCurrent(self._context))
         # Only `_v2` gives a MIG slice its own UUID. In cuda-bindings 13 it has taken the plain name.
         get_uuid = getattr(driver, "cuDeviceGetUuid_v2", None) or driver.cuDeviceGetUuid
         if bytes(checked(get_uuid(device)).bytes).hex() != properties["uuid"]:
@@ -85,6 +89,7 @@ class GpuDevice:
         self._sums = self.alloc(8 * _MAX_REGIONS)
         self._support: dict[str, object] = {}  # the kernels of native/support.cu
         self._modules: list[object] = []  # of the bare kernels
+        self._copying = threading.Lock()  # for the use of `_pinned`
         self.support_launches = 0
 
     def load_support(self, path: str) -> None:
@@ -126,10 +131,43 @@ class GpuDevice:
         checked(driver.cuMemFree(address))
 
     def upload(self, region: Region, host: int) -> None:
-        checked(driver.cuMemcpyHtoD(region[0], host, region[1]))
+        def piece(pinned: int, start: int, size: int) -> None:
+            ctypes.memmove(pinned, host + start, size)
+            checked(driver.cuMemcpyHtoD(region[0] + start, pinned, size))
+
+        if region[1] < _STAGED_BYTES:
+            checked(driver.cuMemcpyHtoD(region[0], host, region[1]))
+        else:
+            self._in_pieces(region[1], piece)
 
     def download(self, region: Region, host: int) -> None:
-        checked(driver.cuMemcpyDtoH(host, *region))
+        def piece(pinned: int, start: int, size: int) -> None:
+            checked(driver.cuMemcpyDtoH(pinned, region[0] + start, size))
+            ctypes.memmove(host + start, pinned, size)
+
+        if region[1] < _STAGED_BYTES:
+            checked(driver.cuMemcpyDtoH(host, *region))
+        else:
+            self._in_pieces(region[1], piece)
+
+    @cached_property
+    def _pinned(self) -> list[int]:
+        """A piece of page-locked memory for each thread that copies."""
+        threads = min(_COPY_THREADS, len(os.sched_getaffinity(0)))
+        first = int(checked(driver.cuMemAllocHost(threads * _PIECE_BYTES)))
+        return [first + index * _PIECE_BYTES for index in range(threads)]
+
+    def _in_pieces(self, size: int, piece: Callable[[int, int, int], None]) -> None:
+        """The driver would stage a large copy on one core, which is several times slower than the bus."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def share(index: int, pinned: int) -> None:
+            checked(driver.cuCtxSetCurrent(self._context))
+            for start in range(index * _PIECE_BYTES, size, len(self._pinned) * _PIECE_BYTES):
+                piece(pinned, start, min(_PIECE_BYTES, size - start))
+
+        with self._copying, ThreadPoolExecutor(len(self._pinned)) as pool:
+            list(pool.map(share, count(), self._pinned))
 
     def fill(self, region: Region, byte: int) -> None:
         self.run_support("fill", region[1], *region, byte)
