@@ -91,6 +91,10 @@ class Executor:
         assert self.gpu
         return Conditions(self.gpu, self._count_contexts)
 
+    @property
+    def has_open_runner(self) -> bool:
+        return self._runner_is_open and bool(self._runner and self._runner.alive)
+
     def _count_contexts(self) -> int:
         return sum(each.alive for each in (self._runner, *self._set_aside) if each) + self.cases.has_context
 

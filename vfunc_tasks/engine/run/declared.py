@@ -2,20 +2,22 @@
 
 import contextlib
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import CancelledError, Future
 from functools import partial
+from itertools import accumulate, takewhile
 
 from ...cache.store import key_of
-from ...measure import interleave
+from ...measure import interleave, rehearsals
 from ...measure.cases import CaseError, CaseOrder, PreparedCase
 from ...measure.declared import CONTEXT_BYTES, Checker, layout_for
 from ...measure.declared_timing import TimedLaunches
 from ...measure.executor import Executor
 from ...measure.measurement import Candidate, Measurement
-from ...measure.rehearsals import rehearse
 from ...model.plan import ExtensionOrder, function_files
 from ...runtime.messages import BuiltExtension
-from ..actions import CaseRun
+from ..actions import CaseRun, KernelCase
+from ..backend import Pending
 from ..builds import outputs
 from ..builds.steps import Builds
 from . import candidates, timing_support, tools
@@ -36,6 +38,13 @@ def slow_imports(run: CaseRun, due: Collection[str]) -> list[str]:
     return sorted(found)
 
 
+def _triton_kernels(run: CaseRun, due: Collection[str]) -> list[KernelCase]:
+    artifacts = ((kernel, kernel.artifact) for kernel in run.kernels if kernel.name in due)
+    return [
+        kernel for kernel, each in artifacts if each and each["kind"] == "python" and "triton" in each["slow"]
+    ]
+
+
 def _declared_files(run: CaseRun) -> list[str]:
     assert run.case["harness"]
     return [*function_files(run.case["harness"]), *run.target["data"]]
@@ -46,22 +55,62 @@ class DeclaredCases:
         self._builds, self._executor, self._pool, self._recorder = builds, executor, pool, recorder
         self._context, self._project = builds.context, builds.context.project
         self._preparing, self._ahead = threading.Lock(), True
+        self._rehearsed: dict[str, Future[dict[str, str]]] = {}  # by run: what each kernel's compile printed
 
-    def prepare_ahead(self, runs: list[CaseRun], imports: list[str]) -> None:
+    def work_ahead(self, pending: list[Pending]) -> list[Callable[[], object]]:
+        """What can be done while the compilers run. Each function needs a thread of its own."""
+        runs, imports = [each.run for each in pending], slow_imports(*pending[0])
+        cases = [Future[PreparedCase]() for _ in pending]
+        works: list[Callable[[], object]] = [partial(self._executor.start_runner, imports)]
+        works.append(partial(self._prepare_ahead, runs, cases, imports))
+        kernels = [_triton_kernels(*each) for each in pending]
+        totals = list(takewhile(self._executor.processes.jobs.__ge__, accumulate(map(len, kernels))))
+        if totals and rehearsals.are_worthwhile(self._executor, totals[-1]):
+            for run, case, due, _ in zip(runs, cases, kernels, totals, strict=False):
+                if due:
+                    self._rehearsed[run.name] = Future()
+                    works.append(partial(self._rehearse_ahead, run, case, due))
+        return works
+
+    def _prepare_ahead(
+        self, runs: list[CaseRun], cases: list[Future[PreparedCase]], imports: list[str]
+    ) -> None:
         """Prepare as many of the first target's cases as there is room for, and upload the first."""
-        executor, cases = self._executor, []
-        for run in runs:
-            with self._preparing:
-                fits = run is runs[0] or (run.target is runs[0].target and not executor.cases.full)
-                if not (self._ahead and fits):
-                    break
-                cases.append(self._prepare(run))
+        executor = self._executor
+        try:
+            for run, case in zip(runs, cases, strict=True):
+                with self._preparing:
+                    fits = run is runs[0] or (run.target is runs[0].target and not executor.cases.full)
+                    if not (self._ahead and fits):
+                        break
+                    case.set_result(self._prepare(run))
+        finally:
+            for case in cases:
+                case.cancel()
         with self._preparing:
             if self._ahead and executor.gpu and runs[0].timing:
                 runner = executor.start_runner(imports)
                 with executor.hold_gpu(alone=False):
-                    executor.open_case(runner, layout_for(cases[0], executor.gpu, "time"))
-                    self._wake_libraries(runs[0], cases[0])
+                    executor.open_case(runner, layout_for(cases[0].result(), executor.gpu, "time"))
+                    self._wake_libraries(runs[0], cases[0].result())
+
+    def _rehearse_ahead(self, run: CaseRun, case: Future[PreparedCase], kernels: list[KernelCase]) -> None:
+        printed = {}
+        try:
+            with contextlib.suppress(CancelledError):
+                staged = [candidates.stage(self._builds, kernel, "") for kernel in kernels]
+                timeout = tools.timeout(self._context, run)
+                printed = rehearsals.rehearse(self._executor, case.result(), staged, timeout)
+        finally:
+            self._rehearsed[run.name].set_result(printed)
+
+    def _rehearse(self, run: CaseRun, staged: Staged, case: PreparedCase) -> dict[str, str]:
+        """Those that were not rehearsed ahead. Returns what the compiler printed for each kernel."""
+        printed = self._rehearsed[run.name].result() if run.name in self._rehearsed else {}
+        left = [staged.candidates[k.name] for k in _triton_kernels(run, staged.due) if k.name not in printed]
+        if not rehearsals.are_worthwhile(self._executor, len(left)):
+            return printed
+        return printed | rehearsals.rehearse(self._executor, case, left, tools.timeout(self._context, run))
 
     def _wake_libraries(self, run: CaseRun, case: PreparedCase) -> None:
         """Start the tracer, and call a baseline that has `libs`: cuBLAS's first call takes as long as nvcc.
@@ -86,7 +135,10 @@ class DeclaredCases:
             checker.check(candidates.stage(builds, baseline, folder))
         self._pool.case_reads = self._recorder.record(executor.cases.read).reads
 
-    def stop_preparing_ahead(self) -> None:
+    def stop_preparing_ahead(self, run: CaseRun) -> None:
+        """That goes on until the run's Triton kernels are compiled, as it does for other compilers."""
+        if run.name in self._rehearsed:
+            self._rehearsed[run.name].result()
         self._ahead = False
 
     def _prepare(self, run: CaseRun) -> PreparedCase:
@@ -116,7 +168,7 @@ class DeclaredCases:
             case = self._prepare(run)
         executor.expect_kernels(slow_imports(run, staged.due))
         timeout = tools.timeout(self._context, run)
-        rehearse(executor, case, (staged.candidates[name] for name in staged.due), timeout)
+        printed = self._rehearse(run, staged, case)
         support = timing_support.stage(self._builds, self._pool.folder) if gpu else None
         assert run.command.tool
         extensions, held = Extensions(self._builds, run, self._pool.folder), contextlib.ExitStack()
@@ -145,6 +197,7 @@ class DeclaredCases:
                 read = [*executor.cases.read, *(truth.get("read") or ())]
                 read += map(self._project.files.absolute, _declared_files(run))
                 measurement = extensions.with_reads(name, measurement)
+                measurement = rehearsals.with_output(measurement, printed.get(name, ""))
                 yield name, measurement | {"work": case.work, "notes": notes}, read
         self._pool.case_reads = self._recorder.record(executor.cases.read).reads
 

@@ -4,7 +4,6 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import cast
 
 from ...cache.observations import Observation
@@ -23,7 +22,7 @@ from ..builds import outputs
 from ..builds.steps import Builds
 from . import candidates, programs, progress, versions
 from .candidates import Staged
-from .declared import DeclaredCases, slow_imports
+from .declared import DeclaredCases
 from .dependencies import Dependencies, Recorder, files_in
 from .revision import Revision
 from .runner_pool import RunnerPool
@@ -76,11 +75,7 @@ class CaseExecutor:
 
             require_one([each.run for each in pending])
         declared = [each for each in pending if each.run.case["harness"]]
-        works: list[Callable[[], object]] = []
-        if declared:
-            imports = slow_imports(*declared[0])
-            works.append(partial(self._executor.start_runner, imports))
-            works.append(partial(self._declared.prepare_ahead, [each.run for each in declared], imports))
+        works = self._declared.work_ahead(declared) if declared else []
         if pending[0].run.timing:
             works.append(lambda: self._executor.conditions.device)
         for work in works:
@@ -124,7 +119,7 @@ class CaseExecutor:
         return Execution(outcome, status, reason, seconds, reads, uncacheable, outside, looked_at)
 
     def _measure(self, run: CaseRun, due: list[str]) -> Iterator[tuple[str, Measurement, Dependencies]]:
-        self._declared.stop_preparing_ahead()
+        self._declared.stop_preparing_ahead(run)
         with self._project.scratch.folder(inside=self._pool.folder) as folder:
             staged, failures, uncompared = self._stage(run, due, folder)
             for name, message in failures.items():
