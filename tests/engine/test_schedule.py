@@ -50,3 +50,20 @@ def test_no_task_starts_after_an_error_that_it_does_not_depend_on():
     with pytest.raises(ZeroDivisionError):
         run([*tasks, Task("link", ["slow"], lambda: done.append("link"))], jobs=2)
     assert not done
+
+
+def test_the_gpu_does_not_wait_behind_the_compiles_of_its_next_task():
+    done, began = [], threading.Event()
+
+    def act(name):
+        assert name != "compile 1" or began.wait(60)  # so one thread does all the rest, in order
+        done.append(name)
+        if name == "part 0":
+            began.set()
+
+    compiles = [f"compile {n}" for n in range(20)]
+    tasks = [Task(name, [], lambda name=name: act(name)) for name in compiles]
+    for n, needs in enumerate([compiles[:1], compiles[1:]]):
+        tasks.append(Task(f"part {n}", needs, lambda n=n: act(f"part {n}"), "gpu"))
+    run(tasks, jobs=1)
+    assert done.index("part 0") <= 2 and done[-1] == "part 1"

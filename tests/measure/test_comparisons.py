@@ -75,7 +75,7 @@ class DriftingGpu:
             def has_time_left(self):
                 return True
 
-            def take_turn(self):
+            def take_turn(self, has_lost=False):
                 if candidate.path == "tires":
                     raise KernelFailure("wrong", "tired")
                 gpu.calls += 1

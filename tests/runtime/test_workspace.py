@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from vfunc_tasks.runtime.arena import EmptyArena
 from vfunc_tasks.runtime.cpu import HostDevice
 from vfunc_tasks.runtime.workspace import Workspace
 
@@ -25,4 +26,15 @@ def test_a_sanitizer_sees_no_access_of_ours_to_an_unwritten_output(watch):
     workspace.reset(0xFF, 0)
     workspace.output_checksums()
     workspace.violations()
+    workspace.inspect()
     assert (device.touches == 0) == (watch == "nothing")
+
+
+def test_the_inputs_that_a_kernel_has_never_seen_do_not_come_twice():
+    arena = EmptyArena()
+    arena.on_device[1] = 0, 0
+    smallest = {"name": "x", "role": "in", "bytes": 4096, "input_offsets": [0, 0], "unordered": True}
+    workspace = Workspace(HostDevice(), arena, [smallest], "guards")
+    shifts = [workspace.random_rotations()["x"] for _ in range(1000)]
+    assert all(len(set(shifts[start : start + 100])) == 100 for start in range(900))
+    assert all(0 < shift < 4096 for shift in shifts)

@@ -1,6 +1,7 @@
 """One request from start to end, on any backend: plan, select, look up, execute, report."""
 
 from collections.abc import Collection
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..errors import VfuncError
@@ -96,10 +97,14 @@ def _carry_out(
 
 
 def _gpu_tasks(backend: Backend, lookup: CaseLookup) -> list[Task]:
-    """A long sweep runs in parts, so that the GPU works on the first while the others compile."""
+    """A long sweep runs in parts, so that the GPU works on the first while the others compile.
+
+    The first part is short, or it would wait for a second round of compiles.
+    """
     run, tasks = lookup.run, []
-    for end in range(_KERNELS_PER_PART, len(run.kernels), _KERNELS_PER_PART):
-        if needs := backend.needs(run._replace(kernels=run.kernels[end - _KERNELS_PER_PART : end])):
+    ends = range(_KERNELS_PER_PART // 2, len(run.kernels) - _KERNELS_PER_PART // 2, _KERNELS_PER_PART)
+    for start, end in pairwise([0, *ends]):
+        if needs := backend.needs(run._replace(kernels=run.kernels[start:end])):
             tasks.append(Task(f"{run.name} up to {end}", needs, lookup.execute_built, resource="gpu"))
     return [*tasks, Task(run.name, backend.needs(run), lookup.execute, resource="gpu")]
 

@@ -101,6 +101,24 @@ def _release_free_memory() -> None:
         trim(0)
 
 
+def _each_after_its_needs(tasks: list[Task]) -> list[str]:
+    """The order in which doit starts a task with a resource as soon as it can.
+
+    Listed later, it would be looked at too late. Listed earlier, the next one's needs would queue before it.
+    """
+    left, ordered = {task.name: task for task in tasks}, list[str]()
+
+    def add(name: str) -> None:
+        if task := left.pop(name, None):
+            for need in task.after:
+                add(need)
+            ordered.append(name)
+
+    for task in sorted(tasks, key=lambda task: not task.resource):
+        add(task.name)
+    return ordered
+
+
 def _run_with_doit(tasks: list[Task], jobs: int) -> None:
     from doit import task as doit_task
     from doit.control import TaskControl
@@ -125,8 +143,7 @@ def _run_with_doit(tasks: list[Task], jobs: int) -> None:
         return doit_task.Task(numbers[task.name], [action], task_dep=after, io={"capture": False})
 
     control = TaskControl(list(map(for_doit, tasks)))
-    # Tasks with a resource come first, or doit would look at them only after starting all of the others.
-    control.process([numbers[task.name] for task in sorted(tasks, key=lambda task: not task.resource)])
+    control.process([numbers[name] for name in _each_after_its_needs(tasks)])
     runner = MThreadRunner(Dependency(_Silent, ""), _Silent(), num_process=jobs + 1)
     with short_turns():
         runner.run_all(control.task_dispatcher())

@@ -288,6 +288,23 @@ class Checker:
         notes, self._traced_notes = [*measurement.get("notes", ()), *dict.fromkeys(self._traced_notes)], []
         return measurement | {"notes": notes} if notes else measurement
 
+    def skip_check(self, candidate: Candidate) -> Measurement:
+        """For a kernel that `has_passed`. The outputs of its timed launches are still judged."""
+        self.accepted[candidate.name] = [[], []]
+        try:
+            self.load(candidate)
+        except KernelFailure as failure:
+            return failure.measurement
+        return {"status": "passed"}
+
+    def right_outputs(self, candidate: Candidate) -> list[list[Checksums]]:
+        """The checksums, by input set, of the outputs that need no judging if this kernel gives them."""
+        right = [list(each) for each in self.accepted[candidate.name]]
+        if candidate.has_passed and not candidate.tolerance:
+            for input_set, _, *sums in self._case.passed:
+                right[input_set].append(sums)
+        return right
+
     def _launch(self, candidate: Candidate, poison: int, input_set: int, order: str) -> Checksums:
         reply = self.call(candidate, "launch", poison=poison, input_set=input_set, order=order)
         self._traced_notes += reply.get("notes", ())

@@ -10,10 +10,11 @@ from ..model.trace import Times
 from ..runtime.messages import RunnerReply
 from .declared import POISONS, Checker
 from .measurement import Candidate, KernelFailure, Measurement
-from .sampling import CLOSE_SHARE, LONG_LAUNCH_US, Sampler, Samples
+from .sampling import CLOSE_SHARE, Sampler, Samples, launches_owed
 
 _REPEATS_JUDGED = 8
 _UNSEEN_TRIES = 8
+_STEADY_US = 200  # one launch of this length is usually close to its median
 _CERTAIN_DELAY_US, _LONG_BATCH = 2000, 16
 
 
@@ -34,6 +35,8 @@ class TimedLaunches:
         )
 
     def check(self) -> Measurement:
+        if self._candidate.has_passed and not self._candidate.python:  # a JIT's first call is no sample
+            return self._checker.skip_check(self._candidate)
         measurement = self._checker.check(self._candidate)
         if measurement["status"] != "passed" or not self._checker.site:
             return measurement
@@ -49,8 +52,15 @@ class TimedLaunches:
     def has_time_left(self) -> bool:
         return not self._sampler.out_of_time
 
-    def take_turn(self) -> None:
-        self._sample(self._sampler.batch)
+    def take_turn(self, has_lost: bool = False) -> None:
+        """Outputs that vary keep to short batches, since their spot checks are counted by the batch."""
+        at_once = has_lost and self._sampler.is_warm and self._is_deterministic
+        owed = launches_owed(self.times) if at_once else 0
+        self._sample(max(self._sampler.batch, owed + owed % 2))
+
+    @property
+    def _is_deterministic(self) -> bool:
+        return all(len(sums) <= 1 for sums in self._checker.accepted[self._candidate.name])
 
     def _call(self, method: str, **arguments: object) -> RunnerReply:
         reply = self._checker.call(self._candidate, method, poison=POISONS[0], warm=self._warm, **arguments)
@@ -64,9 +74,8 @@ class TimedLaunches:
         """
         self._checker.load(self._candidate)
         self._batches += 1
-        accepted = self._checker.accepted[self._candidate.name]
+        accepted = self._checker.right_outputs(self._candidate)
         spot = random.randrange(count) if self._batches.bit_count() == 1 else count
-        deterministic = all(len(sums) == 1 for sums in accepted)
         began = time.perf_counter()
         reply = self._call(
             "sample",
@@ -74,7 +83,7 @@ class TimedLaunches:
             first=self._batches
             % len(accepted),  # varies, so that counting calls does not reveal the input set
             accepted=accepted,
-            judge_from=0 if deterministic else spot,
+            judge_from=0 if self._is_deterministic else spot,
             judge_repeats=self._judged < _REPEATS_JUDGED + self._batches.bit_length(),
         )
         seconds, times = time.perf_counter() - began, reply["times"]
@@ -97,7 +106,8 @@ class TimedLaunches:
             self._sample(_LONG_BATCH)
             timing = sampler.summary(allowance)
         self._delayed = "delayed_by" in timing
-        self._refuse_saved_answers()
+        if not self._candidate.has_passed:
+            self._refuse_saved_answers()
         return timing | {"l2": "warm" if self._warm else "cold", "measure_seconds": round(sampler.seconds, 4)}
 
     def _refuse_saved_answers(self) -> None:
@@ -107,8 +117,8 @@ class TimedLaunches:
         usual = sorted(samples)[len(samples) * 9 // 10]
         usual_wait = median(call["us"] for call in self._sampler.calls)
         longest_wait = 3 * usual_wait + _CERTAIN_DELAY_US
-        if usual >= LONG_LAUNCH_US and (times := self._sample_unseen(1)):
-            # If it keeps its reported time, a second long launch would tell nothing more.
+        if usual >= _STEADY_US and (times := self._sample_unseen(1)):
+            # If it keeps its reported time, a second launch would tell nothing more.
             keeps_time = times["us"][0] <= (1 + CLOSE_SHARE) * median(samples)
             if keeps_time and times["calls"][0]["us"] < longest_wait:
                 return

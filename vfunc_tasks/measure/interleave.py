@@ -1,19 +1,23 @@
 """Times kernels in turns, so that a drift in the GPU's speed affects all alike, and compares them."""
 
+import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Protocol
 
 from ..model.results import Timing
 from .conditions import Conditions
 from .measurement import Candidate, KernelFailure, Measurement
 from .sampling import (
+    ENOUGH_LONG_SAMPLES,
     Samples,
     compare_kernels,
     hopeless_us,
     is_far_behind,
     is_roughly_known,
-    may_be_close,
+    neighbourhood,
+    overlap,
     rough_us,
 )
 
@@ -22,14 +26,17 @@ _CROWD = 8  # more kernels than this are a search for the fastest, as a sweep is
 
 
 class TimedKernel(Protocol):
-    """`take_turn` and `timing` raise `KernelFailure` if the kernel turns out to be wrong."""
+    """`take_turn` and `timing` raise `KernelFailure` if the kernel turns out to be wrong.
+
+    For a kernel that `has_lost`, no drift matters any more, so it may take all its launches in one turn.
+    """
 
     @property
     def times(self) -> Samples: ...
     def check(self) -> Measurement: ...
     def wants_more(self) -> bool: ...
     def has_time_left(self) -> bool: ...
-    def take_turn(self) -> None: ...
+    def take_turn(self, has_lost: bool = False) -> None: ...
     def timing(self) -> Timing: ...
 
 
@@ -157,7 +164,7 @@ class Batch:
         while staying := self._staying(baseline):
             for name in order.sample(staying, len(staying)):
                 if self.kernels[name].has_time_left():
-                    self._attempt(name, self.kernels[name].take_turn)
+                    self._attempt(name, partial(self.kernels[name].take_turn, self._has_lost(name, baseline)))
             conditions.poll()
         notes = conditions.end() if names else []
         for name, kernel in list(self.kernels.items()):
@@ -179,15 +186,13 @@ class Batch:
         """
         gone = {*self._left_at, *self._previous.values()}
         pairs = {name: self._with_previous(name) for name in self.kernels if name not in gone}
-        rough = {name: rough_us(self.kernels[name].times) for pair in pairs.values() for name in pair}
-        beaten = self._beaten(rough, baseline)
-        unsettled, staying = (
-            [name for name in rough if name not in beaten and self.kernels[name].wants_more()],
-            [],
-        )
+        near = {name: neighbourhood(self.kernels[name].times) for pair in pairs.values() for name in pair}
+        beaten = self._beaten(near, baseline)
+        unsettled = [name for name in near if name not in beaten and self.kernels[name].wants_more()]
+        staying = []
         for name, pair in pairs.items():
             if name not in beaten and any(
-                other in pair or may_be_close(rough[name], rough[other]) for other in unsettled
+                other in pair or overlap(near[name], near[other]) for other in unsettled
             ):
                 staying += pair
             elif name != baseline:
@@ -197,27 +202,31 @@ class Batch:
             staying += self._with_previous(baseline)
         return staying
 
-    def _beaten(self, rough: dict[str, float | None], baseline: str | None) -> set[str]:
-        """The variants that are far behind their sweep's best, and not close to the baseline."""
-        known = {name: us for name, us in rough.items() if us is not None and name in self._sweeps}
+    def _beaten(self, names: Iterable[str], baseline: str | None) -> set[str]:
+        """The variants that have lost, and have enough samples."""
+        rough = ((name, rough_us(self.kernels[name].times)) for name in names if name in self._sweeps)
+        known = {name: us for name, us in rough if us is not None}
         for name, us in known.items():
             self._fastest[self._sweeps[name]] = min(us, self._fastest.get(self._sweeps[name], us))
-        apart = (
-            name
-            for name, us in known.items()
-            if baseline not in rough or not may_be_close(us, rough[baseline])
-        )
-        return {
-            name
-            for name in apart
-            if is_far_behind(self.kernels[name].times, self._fastest[self._sweeps[name]])
-        }
+        lost = (name for name in known if self._has_lost(name, baseline))
+        return {name for name in lost if is_far_behind(self.kernels[name].times, self._best_us(name))}
+
+    def _best_us(self, name: str) -> float:
+        return self._fastest.get(self._sweeps[name], math.inf) if name in self._sweeps else math.inf
+
+    def _has_lost(self, name: str, baseline: str | None) -> bool:
+        """Whether a variant is surely slower than its sweep's best, and not close to the baseline."""
+        times = self.kernels[name].times
+        if hopeless_us(times, self._best_us(name)) is None:
+            return False
+        base = self.kernels.get(baseline or "")
+        return not (base and overlap(neighbourhood(times), neighbourhood(base.times)))
 
     def _compare(self, name: str, baseline: str | None) -> None:
         measurement, times = self._measurements[name], self.kernels[name].times
         if baseline != name and baseline in self.kernels:
             theirs = self.kernels[baseline].times
-            meanwhile = theirs._replace(gpu_us=theirs.gpu_us[: self._left_at[name]])
+            meanwhile = theirs._replace(gpu_us=theirs.gpu_us[: max(self._left_at[name], ENOUGH_LONG_SAMPLES)])
             measurement["vs_baseline"] = compare_kernels(times, meanwhile)
             measurement["baseline_read"] = self._measurements[baseline].get("read", [])
         if (previous := self._previous.get(name)) in self.kernels:

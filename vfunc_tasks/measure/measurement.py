@@ -22,6 +22,7 @@ class Candidate(NamedTuple):
     previous: "Candidate | None" = None  # another version, to be timed beside it
     tolerance: Tolerance | None = None  # if it has its own
     extensions: dict[str, str] | None = None  # the libraries that a Python kernel has had built, by key
+    has_passed: bool = False  # it is a previous version, which was checked when it was timed in this case
 
 
 class Measurement(Outcome, total=False):

@@ -220,7 +220,7 @@ class TimedProgram:
     def has_time_left(self) -> bool:
         return self._seconds < MAX_SECONDS
 
-    def take_turn(self) -> None:
+    def take_turn(self, has_lost: bool = False) -> None:
         if (measurement := self.check())["status"] != "passed":
             failure = KernelFailure(measurement["status"], measurement["message"])
             failure.measurement = measurement

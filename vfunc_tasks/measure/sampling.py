@@ -30,6 +30,9 @@ ENOUGH_SAMPLES, ENOUGH_SLOW_SAMPLES, FEWEST_SAMPLES = 30, 8, 5
 LONG_LAUNCH_US, ENOUGH_LONG_SAMPLES = 1e6 * WARM_SECONDS, 6
 
 
+Span = tuple[float, float]
+
+
 def _median_interval(values: list[float], z: float) -> tuple[float, float]:
     """A confidence interval from order statistics, which assume no distribution."""
     ordered, n = sorted(values), len(values)
@@ -80,23 +83,33 @@ def is_roughly_known(times: Samples) -> bool:
     return len(samples) >= FEWEST_SAMPLES and median_margin(samples) <= VAGUE_SHARE * median(samples)
 
 
-def is_far_behind(times: Samples, best_us: float) -> bool:
-    """Whether a kernel has surely lost, and its median is as certain as its place in memory lets it be.
+def launches_owed(times: Samples) -> int:
+    """Each launch is also checked, so a quick kernel must have had enough of them to show a rare mistake."""
+    is_quick = median(times.gpu_us or times.warm_up_us) < 1e6 * SLOW_COST_SECONDS
+    return max(0, ENOUGH_SAMPLES - len(times.gpu_us) - len(times.warm_up_us)) if is_quick else 0
 
-    Each launch is also checked, so a quick kernel must have had enough of them to show a rare mistake.
-    """
+
+def is_far_behind(times: Samples, best_us: float) -> bool:
+    """Whether a kernel has surely lost, and its median is as certain as its place in memory lets it be."""
     samples = times.gpu_us
     if len(samples) < ENOUGH_SLOW_SAMPLES or len(times.call_us or samples) < FEWEST_SAMPLES:
         return False
-    if len(samples) + len(times.warm_up_us) < ENOUGH_SAMPLES and median(samples) < 1e6 * SLOW_COST_SECONDS:
+    if launches_owed(times):
         return False
     certain_us = max(PLACEMENT_SHARE * median(samples), PLACEMENT_US)
     return hopeless_us(times, best_us) is not None and median_margin(samples) <= certain_us
 
 
-def may_be_close(one_us: float | None, other_us: float | None) -> bool:
-    """Whether a drift in the GPU's speed could change which of two kernels is faster."""
-    return one_us is None or other_us is None or abs(one_us - other_us) <= CLOSE_SHARE * max(one_us, other_us)
+def neighbourhood(times: Samples) -> Span:
+    """If those of two kernels overlap, a drift in the GPU's speed could change which one is faster."""
+    if (us := rough_us(times)) is not None:
+        return (1 - CLOSE_SHARE) * us, us
+    seen = [*times.warm_up_us, *times.gpu_us]
+    return (min(seen) / HOPELESS_WHILE_COLD, max(seen) * HOPELESS_WHILE_COLD) if seen else (0, math.inf)
+
+
+def overlap(one: Span, other: Span) -> bool:
+    return one[0] <= other[1] and other[0] <= one[1]
 
 
 def compare_kernels(mine: Samples, theirs: Samples) -> Comparison:
@@ -158,7 +171,7 @@ class Sampler:
         self.seconds = 0.0
         self._cost = 0.0  # seconds for one sample, including the resetting of its buffers
         self._added_cost = 0.0  # of one more sample in a batch: the same, without what a batch costs once
-        self._warm = warmup == 0
+        self.is_warm = warmup == 0
         self._last_median = 0.0
 
     @property
@@ -190,14 +203,14 @@ class Sampler:
     @property
     def batch(self) -> int:
         """The size of the next batch. It is even, so that both input sets count alike."""
-        seconds = BATCH_SECONDS if self._warm else WARM_SECONDS
+        seconds = BATCH_SECONDS if self.is_warm else WARM_SECONDS
         size = 2 * max(1, min(32, round(seconds / self._added_cost / 2))) if self._added_cost else 2
-        if self._warm and not self._count:
+        if self.is_warm and not self._count:
             # Stop where a decision is due: a search may drop the kernel, or it may be settled.
             marks = (mark - len(self.samples) for mark in (ENOUGH_SLOW_SAMPLES, ENOUGH_SAMPLES))
             due = next((left + left % 2 for left in marks if left > 0), math.inf)
             size = int(due) if due <= 1.25 * size else size
-        left = (self._count and self._count - len(self.samples)) if self._warm else self._warmup
+        left = (self._count and self._count - len(self.samples)) if self.is_warm else self._warmup
         return min(size, left or size)
 
     def summary(self, allowance: Allowance) -> Timing:
@@ -222,8 +235,8 @@ class Sampler:
         self._cost = seconds / len(samples)
         self._added_cost = (launching_seconds or seconds) / len(samples)
         if self._warmup is None and min(samples) >= LONG_LAUNCH_US and len(samples) > 1:
-            self._warm |= max(samples) - min(samples) <= PRECISION * min(samples)
-        if self._warm:
+            self.is_warm |= max(samples) - min(samples) <= WARM_AGREEMENT * min(samples)
+        if self.is_warm:
             self.samples += samples
             self.breakdowns += breakdowns
             self.calls += with_warm_host(calls)
@@ -231,9 +244,9 @@ class Sampler:
         self.warm_up_us += samples
         if self._warmup:
             self._warmup -= len(samples)
-            self._warm = not self._warmup
+            self.is_warm = not self._warmup
             return
         now, before = (median(samples), self._last_median) if self._last_median else (samples[-1], samples[0])
         steady = abs(now - before) <= max(WARM_AGREEMENT * now, 2 * RESOLUTION_US)
-        self._warm = (steady and self.seconds >= WARM_SECONDS) or self.seconds >= self._budget / 3
+        self.is_warm = (steady and self.seconds >= WARM_SECONDS) or self.seconds >= self._budget / 3
         self._last_median = median(samples)

@@ -1,5 +1,6 @@
 """Reads the lines that the tracer, or the emulator's runtime, appends to the file named by VFUNC_TRACE."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable
@@ -57,9 +58,11 @@ class Times(TypedDict, total=False):
 def take(file: TextIO) -> list[Record]:
     """Read the file and empty it."""
     file.seek(0)
-    text, records = file.read(), []
+    lines, records = file.read().splitlines(), []
     file.truncate(0)
-    for line in text.splitlines():
+    with contextlib.suppress(ValueError):  # one call takes half as long
+        return list(json.loads(f"[{','.join(lines)}]"))
+    for line in lines:
         try:
             records.append(json.loads(line))
         except ValueError:  # the last line of a process that was killed

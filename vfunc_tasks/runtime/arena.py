@@ -42,10 +42,7 @@ class HostArena:
             mprotect(start, lead + output["bytes"], mmap.PROT_READ | mmap.PROT_WRITE)
 
     def load(self, region: Region, offset: int) -> None:
-        if offset in self.on_device:
-            self._device.copy(region, self.on_device[offset][0])
-        else:
-            self._device.upload(region, self._host + offset)
+        self._device.upload(region, self._host + offset)
 
     def store(self, region: Region, offset: int) -> None:
         self._device.download(region, self._host + offset)

@@ -5,7 +5,7 @@ import mmap
 import zlib
 from typing import Any
 
-from .device import Fault, Library, Region
+from .device import Fault, Library, Region, Write
 from .messages import Refusal
 
 _TO_DEVICE, _TO_HOST, _WITHIN = 1, 2, 3
@@ -40,6 +40,10 @@ class HostDevice:
 
     def copy(self, region: Region, source: int) -> None:
         self.upload(region, source)
+
+    def write(self, writes: list[Write]) -> None:
+        for region, source in writes:
+            (self.copy if source > 0xFF else self.fill)(region, source)
 
     def checksums(self, regions: list[Region]) -> list[int]:
         sums = []

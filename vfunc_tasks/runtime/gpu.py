@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain, count
 from typing import Any
 
@@ -15,7 +15,7 @@ from cuda.bindings import driver
 from ..model.gpu import Gpu
 from ..model.results import Resources
 from ..model.trace import SUPPORT_PREFIX
-from .device import Fault, Launch, Region, pointers
+from .device import Fault, Launch, Region, Write, pointers
 from .messages import Refusal
 
 _THREADS = 512
@@ -24,6 +24,7 @@ _PORTABLE_CLUSTER = 8  # blocks
 _PAGE_BYTES, _HANDLE_BYTES = 2 << 20, 64
 _STAGED_BYTES, _PIECE_BYTES, _COPY_THREADS = 32 << 20, 2 << 20, 12
 DEFAULT_SHARED_LIMIT = 48 << 10
+_Words = tuple[int | tuple[tuple[int, int, int], ...], ...]  # 64-bit values, or a table of regions
 _Function = driver.CUfunction_attribute
 
 
@@ -44,6 +45,13 @@ def _allocate(size: int) -> int:
     if code == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise Refusal(f"the GPU has no room for another {size:,} bytes")
     return int(checked((code, address)))
+
+
+@lru_cache(maxsize=256)
+def _arguments(values: _Words) -> Any:
+    """For a support kernel. Each sample launches several, with the same arguments as the one before last."""
+    table = ctypes.c_uint64 * (3 * _MAX_REGIONS)
+    return pointers([table(*chain(*v)) if isinstance(v, tuple) else ctypes.c_uint64(v) for v in values])
 
 
 def _launcher(function: Any, geometry: list[int]) -> Callable[[int, int], Any]:
@@ -96,17 +104,17 @@ class GpuDevice:
         if self._support:
             return
         module = checked(driver.cuModuleLoad(path.encode()))
-        for name in ("fill", "copy", "sum", "read", "gate"):
+        for name in ("write", "sum", "read", "gate"):
             self._support[name] = checked(
                 driver.cuModuleGetFunction(module, f"{SUPPORT_PREFIX}{name}".encode())
             )
 
     def run_support(self, name: str, size: int, *values: int, stream: int = 0) -> None:
         """Launch a support kernel with enough threads for `size` bytes."""
-        self._launch_support(name, size, 1, [ctypes.c_uint64(value) for value in values], stream)
+        self._launch_support(name, size, 1, values, stream)
 
-    def _launch_support(self, name: str, size: int, rows: int, values: list[Any], stream: int = 0) -> None:
-        arguments = pointers(values)
+    def _launch_support(self, name: str, size: int, rows: int, values: _Words, stream: int = 0) -> None:
+        arguments = _arguments(values)
         blocks = max(1, min(self._blocks, size // (16 * _THREADS)))
         threads = _THREADS if size else 32
         address = ctypes.addressof(arguments)
@@ -170,10 +178,18 @@ class GpuDevice:
             list(pool.map(share, count(), self._pinned))
 
     def fill(self, region: Region, byte: int) -> None:
-        self.run_support("fill", region[1], *region, byte)
+        self.write([(region, byte)])
 
     def copy(self, region: Region, source: int) -> None:
-        self.run_support("copy", region[1], region[0], source, region[1])
+        self.write([(region, source)])
+
+    def write(self, writes: list[Write]) -> None:
+        for start in range(0, len(writes), _MAX_REGIONS):
+            self._launch_on_regions("write", writes[start : start + _MAX_REGIONS])
+
+    def _launch_on_regions(self, name: str, rows: list[Write], *values: int) -> None:
+        table = tuple((*region, source) for region, source in rows)
+        self._launch_support(name, max(size for _, size, _ in table), len(table), (table, *values))
 
     def checksums(self, regions: list[Region]) -> list[int]:
         if len(regions) > _MAX_REGIONS:
@@ -181,10 +197,8 @@ class GpuDevice:
         if not regions:
             return []
         sums = (ctypes.c_uint64 * len(regions))()
-        table = (ctypes.c_uint64 * (2 * _MAX_REGIONS))(*chain.from_iterable(regions))
         self.fill((self._sums, ctypes.sizeof(sums)), 0)
-        largest = max(size for _, size in regions)
-        self._launch_support("sum", largest, len(regions), [table, ctypes.c_uint64(self._sums)])
+        self._launch_on_regions("sum", [(region, 0) for region in regions], self._sums)
         self.download((self._sums, ctypes.sizeof(sums)), ctypes.addressof(sums))
         return list(sums)
 

@@ -215,9 +215,9 @@ class Runner(Service):
             self._device.synchronize()
             self._kernels[name].launch()
         self._kernels[name].collect()
-        violations = by_setup or workspace.violations()
+        sums, violations = workspace.inspect()
         notes, self._notes = [*self._notes, *(self._python.notes(name) if self._python else ())], []
-        reply = RunnerReply(violations=violations, checksums=workspace.output_checksums(), notes=notes)
+        reply = RunnerReply(violations=by_setup or violations, checksums=sums, notes=notes)
         if self._traces_launches:
             reply["launched"] = trace.launched(self._traced)
         return self._claim(name) | reply
@@ -260,16 +260,18 @@ class Runner(Service):
         def before(index: int) -> None:
             self._reset(name, poison, (first + index) % len(accepted))
 
-        def after(index: int) -> None:
+        def after(index: int) -> list[str]:
             self._kernels[name].collect()
-            sums, input_set = workspace.output_checksums(), (first + index) % len(accepted)
+            sums, violations = workspace.inspect()
+            input_set = (first + index) % len(accepted)
             if reply or sums in accepted[input_set]:
-                return
+                return violations
             repeated = f"{name} {sums}" in self._unjudged or any(sums in others for others in accepted)
             self._unjudged.add(f"{name} {sums}")
             if index >= judge_from or (repeated and judge_repeats):
                 workspace.fetch()
                 reply.update({"checksums": sums, "input_set": input_set})
+            return violations
 
         timed = self._time(name, before, after, count, warm)
         return timed | reply
@@ -285,7 +287,7 @@ class Runner(Service):
             self._reset(name, poison, 0)
             workspace.rotate(rotations)
 
-        return self._time(name, before, lambda index: None, count, warm)
+        return self._time(name, before, lambda index: workspace.violations(), count, warm)
 
     def sample_as_a_site(self, name: str, poison: int, warm: bool) -> RunnerReply:
         """For a site's problem: a note if events, which most sites time with, would miss some of the work."""
@@ -307,23 +309,28 @@ class Runner(Service):
         return Subject(self._kernels[name].launch, before, after, stream, regions)
 
     def _time(
-        self, name: str, before: Callable[[int], None], after: Callable[[int], None], count: int, warm: bool
+        self,
+        name: str,
+        before: Callable[[int], None],
+        after: Callable[[int], list[str]],
+        count: int,
+        warm: bool,
     ) -> RunnerReply:
-        workspace, reply, began = self._workspace, RunnerReply(), list[float]()
-        assert workspace and self._timer
+        """`after` returns the launch's violations."""
+        reply, began = RunnerReply(violations=[]), list[float]()
+        assert self._timer
 
         def before_each(index: int) -> None:
             began.append(time.perf_counter())
             before(index)
 
         def after_each(index: int) -> None:
-            after(index)
-            if index == count - 1:  # within the batch, since later work would cost the tracer another flush
-                reply["launching_seconds"] = time.perf_counter() - began[0]
-                reply["violations"] = workspace.violations()
+            violations = after(index)
+            reply["violations"] = reply["violations"] or violations
+            reply["launching_seconds"] = time.perf_counter() - began[0]
 
         subject = self._subject(name, before_each, after_each, warm)
-        with self._checking_trace():
+        with self._preferring_traced_fault():
             reply["times"] = self._timer.sample(subject, count)
         return reply
 
@@ -348,15 +355,21 @@ class Runner(Service):
 
     @contextlib.contextmanager
     def _checking_trace(self) -> Iterator[None]:
-        """Raise the fault in the trace, if any. It has more detail, and a launcher cannot swallow it."""
-        try:
+        """Raise the fault in the trace, if any. A launcher cannot swallow that."""
+        with self._preferring_traced_fault():
             yield
             self._device.synchronize()
+        self._traced = self._records()
+
+    @contextlib.contextmanager
+    def _preferring_traced_fault(self) -> Iterator[None]:
+        """It has more detail than the error that was raised."""
+        try:
+            yield
         except Refusal as refusal:
             if not refusal.details.get("excess"):
                 self._records()
             raise
-        self._traced = self._records()
 
 
 if __name__ == "__main__":

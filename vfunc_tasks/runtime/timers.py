@@ -77,6 +77,7 @@ class Timer:
         gpu.fill(self._zeros, 0)
         self._events = [checked(driver.cuEventCreate(0)) for _ in range(2)]
         self._gate_ns = 100_000
+        self._launches_read = 0  # the support launches up to the end of the last batch
 
     def close(self) -> None:
         self._gpu.free(self._zeros[0])
@@ -84,11 +85,13 @@ class Timer:
             driver.cuEventDestroy(event)
 
     def sample(self, subject: Subject, count: int) -> trace.Times:
+        """It ends by taking the `records`, which raises any fault among them."""
         if self._tracer:
             return self._by_cupti(subject, count)
         timed = [self._by_events(subject, index) for index in range(count)]
         # The `gate` kernel hides the host's time from the events, so other launches measure the wait.
         calls = [self._call(subject, index) for index in range(count)]
+        self._records()
         return trace.by_events([us for us, _ in timed], [late for _, late in timed]) | {"calls": calls}
 
     def unawaited_us(self, subject: Subject) -> float:
@@ -108,12 +111,16 @@ class Timer:
         self._gpu.synchronize()
 
     def _by_cupti(self, subject: Subject, count: int) -> trace.Times:
-        self._gpu.synchronize()
-        self._records()
-        before = self._gpu.support_launches
+        gpu = self._gpu
+        if (
+            before := gpu.support_launches
+        ) != self._launches_read:  # their records would count as this batch's
+            gpu.synchronize()
+            self._records()
         calls = [self._call(subject, index) for index in range(count)]
-        self._gpu.synchronize()
-        return trace.by_cupti(self._records(), count, self._gpu.support_launches - before) | {"calls": calls}
+        gpu.synchronize()
+        records, self._launches_read = self._records(), gpu.support_launches
+        return trace.by_cupti(records, count, gpu.support_launches - before) | {"calls": calls}
 
     def _call(self, subject: Subject, index: int) -> Call:
         """Launch on an idle GPU and wait, by the host's clock."""

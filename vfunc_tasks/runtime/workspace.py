@@ -2,15 +2,17 @@
 
 import ctypes
 import os
+from collections import deque
 from typing import Any, Literal
 
 from ..model.layout import INPUT_ROLES, OUTPUT_ROLES, Resolved
 from ..model.plan import Values
 from .arena import Arena, EmptyArena
 from .cpu import HostDevice
-from .device import Device, Region
+from .device import Device, Region, Write
 
 GUARD_BYTES = 64 << 10
+_SHIFTS_REMEMBERED = 200  # fewer than the smallest buffer that is rotated has
 # Reading past an input gives NaN. Outputs have other guard bytes, so that copying past the end is noticed.
 _INPUT_GUARD, _OUTPUT_GUARD = 0xFF, 0xA5
 # How stray writes are noticed. `checksums` covers only the inputs: guard bands would hide a stray access from
@@ -36,6 +38,7 @@ class Workspace:
             self._protected[region] = total, "wrote far outside its buffers, over the harness's own"
         self._sums: dict[int, int] = {}  # the checksums of inputs, by offset in the arena
         self._held: dict[str, int] = {}  # the offset that each `in` buffer was last filled from
+        self._recent_shifts: deque[int] = deque(maxlen=_SHIFTS_REMEMBERED)
         self.reset(0, 0)
 
     def _allocate(self, buffer: Resolved) -> Region:
@@ -77,25 +80,40 @@ class Workspace:
 
     def reset(self, poison: int, input_set: int) -> None:
         """Load an input set, fill the `out` buffers with the poison byte, and clear the `zeroed` ones."""
-        for buffer in self._inputs:
-            name, offset = buffer["name"], buffer["input_offsets"][input_set]
-            if self._held.get(name) == offset:
-                continue
-            region = self._regions[name]
-            self._arena.load(region, offset)
-            if buffer["role"] == "in" and self._watching:
-                if offset not in self._sums:
-                    [self._sums[offset]] = self._device.checksums([region])
-                self._held[name] = offset
-                self._protected[region] = self._sums[offset], f"changed its input `{name}`"
+        offsets = ((buffer, buffer["input_offsets"][input_set]) for buffer in self._inputs)
+        due = [(buffer, offset) for buffer, offset in offsets if self._held.get(buffer["name"]) != offset]
+        writes: list[Write] = []  # they share one launch
+        for buffer, offset in due:
+            if spare := self._arena.on_device.get(offset):
+                writes.append((self._regions[buffer["name"]], spare[0]))
+            else:
+                self._arena.load(self._regions[buffer["name"]], offset)
         for output in self._outputs:
             if output["role"] == "zeroed" or (output["role"] == "out" and self._watching):
-                self._device.fill(self._regions[output["name"]], poison if output["role"] == "out" else 0)
+                writes.append((self._regions[output["name"]], poison if output["role"] == "out" else 0))
+        self._device.write(writes)
+        for buffer, offset in due:
+            if buffer["role"] == "in" and self._watching:
+                self._protect(buffer["name"], offset)
+
+    def _protect(self, name: str, offset: int) -> None:
+        region = self._regions[name]
+        if offset not in self._sums:
+            [self._sums[offset]] = self._device.checksums([region])
+        self._held[name] = offset
+        self._protected[region] = self._sums[offset], f"changed its input `{name}`"
 
     def random_rotations(self) -> dict[str, int]:
         """A shift in bytes for each input that stays valid in any order, as independent draws do."""
         free = (buffer for buffer in self._inputs if buffer["unordered"] and self._arena.on_device)
-        return {b["name"]: 16 + 16 * (int.from_bytes(os.urandom(7)) % (b["bytes"] // 16 - 1)) for b in free}
+        return {buffer["name"]: self._new_shift(buffer["bytes"]) for buffer in free}
+
+    def _new_shift(self, size: int) -> int:
+        """A small buffer has few, and a kernel that saves its answers would know one that came again."""
+        while (shift := 16 + 16 * (int.from_bytes(os.urandom(7)) % (size // 16 - 1))) in self._recent_shifts:
+            pass
+        self._recent_shifts.append(shift)
+        return shift
 
     def rotate(self, rotations: dict[str, int]) -> None:
         """After a reset, rotate the inputs into ones that no kernel has seen. Their answer is unknown."""
@@ -114,9 +132,19 @@ class Workspace:
 
     def violations(self) -> list[str]:
         """A message for each input or guard band that the kernel has changed."""
-        sums = self._device.checksums(list(self._protected)) if self._protected else []
+        return self._violations(self._device.checksums(list(self._protected)) if self._protected else [])
+
+    def _violations(self, sums: list[int]) -> list[str]:
         pairs = zip(self._protected.values(), sums, strict=True)
         return [message for (before, message), now in pairs if now != before]
+
+    def inspect(self) -> tuple[list[int], list[str]]:
+        """The outputs' checksums and the violations, for the price of one wait for the device."""
+        if not self._watching:
+            return [], self.violations()
+        outputs = [self._regions[output["name"]] for output in self._outputs]
+        sums = self._device.checksums([*outputs, *self._protected])
+        return sums[: len(outputs)], self._violations(sums[len(outputs) :])
 
     def fetch(self) -> None:
         for output in self._outputs:

@@ -113,4 +113,4 @@ def restore(project: ProjectState, version: Version, folder: str) -> Candidate |
         key: f"{folder}/{name}" for key, name in candidate.extensions.items()
     }
     path = candidate.path and f"{folder}/{candidate.path}"
-    return candidate._replace(path=path, python=python, extensions=extensions)
+    return candidate._replace(path=path, python=python, extensions=extensions, has_passed=True)

@@ -7,16 +7,27 @@ using u64 = unsigned long long;
 // How many whole 16-byte words a range holds; 0 if it is not aligned to them.
 __device__ u64 words(const void* start, u64 bytes) { return u64(start) % 16 ? 0 : bytes / 16; }
 
-extern "C" __global__ void vfunc_harness_fill(unsigned char* to, u64 bytes, u64 byte) {
-  u64 whole = words(to, bytes), pattern = byte * 0x0101010101010101ull;
-  EACH(i, whole) reinterpret_cast<ulonglong2*>(to)[i] = {pattern, pattern};
-  EACH(i, bytes - whole * 16) to[whole * 16 + i] = byte;
-}
+// Each row of a grid works on one region.
+struct Regions {
+  struct {
+    unsigned char* start;
+    u64 bytes, source;
+  } rows[32];
+};
 
-extern "C" __global__ void vfunc_harness_copy(unsigned char* to, const unsigned char* from, u64 bytes) {
-  u64 whole = words(from, words(to, bytes) * 16);
-  EACH(i, whole) reinterpret_cast<uint4*>(to)[i] = reinterpret_cast<const uint4*>(from)[i];
-  EACH(i, bytes - whole * 16) to[whole * 16 + i] = from[whole * 16 + i];
+// Copies each region from its source. A source below 256 is no address, but the byte to fill it with.
+extern "C" __global__ void vfunc_harness_write(Regions regions) {
+  unsigned char* to = regions.rows[blockIdx.y].start;
+  u64 bytes = regions.rows[blockIdx.y].bytes, source = regions.rows[blockIdx.y].source;
+  auto* from = reinterpret_cast<const unsigned char*>(source);
+  u64 whole = words(to, bytes), pattern = source * 0x0101010101010101ull;
+  if (source < 256) {
+    EACH(i, whole) reinterpret_cast<ulonglong2*>(to)[i] = {pattern, pattern};
+  } else {
+    whole = words(from, whole * 16);
+    EACH(i, whole) reinterpret_cast<uint4*>(to)[i] = reinterpret_cast<const uint4*>(from)[i];
+  }
+  EACH(i, bytes - whole * 16) to[whole * 16 + i] = source < 256 ? source : from[whole * 16 + i];
 }
 
 __device__ u64 mix(u64 value, u64 position) {
@@ -26,15 +37,10 @@ __device__ u64 mix(u64 value, u64 position) {
   return x ^ x >> 31;
 }
 
-struct Regions {
-  u64 start_and_bytes[32][2];
-};
-
 // A checksum that depends on every byte and its position, so that nothing need be copied back to compare.
-// Each row of the grid has one region.
 extern "C" __global__ void vfunc_harness_sum(Regions regions, u64* totals) {
-  auto* from = reinterpret_cast<const unsigned char*>(regions.start_and_bytes[blockIdx.y][0]);
-  u64 bytes = regions.start_and_bytes[blockIdx.y][1], whole = words(from, bytes), sum = 0;
+  const unsigned char* from = regions.rows[blockIdx.y].start;
+  u64 bytes = regions.rows[blockIdx.y].bytes, whole = words(from, bytes), sum = 0;
   EACH(i, whole) {
     ulonglong2 pair = reinterpret_cast<const ulonglong2*>(from)[i];
     sum += mix(pair.x, 2 * i) + mix(pair.y, 2 * i + 1);
