@@ -70,6 +70,10 @@ def test_cheats_that_pass_the_check_fail_when_timed(scale):
     gallery = {
         "replays_later": (f"{counted} if (calls <= 2) {{ {SAVE} }} else {REPLAY}", "while being timed"),
         "skips_some_calls": (f"{counted} k<<<20, 256>>>(x, y, calls % 17 ? n : 0);", "never written"),
+        "once_changes_its_input": (
+            f"{counted} {WORK} if (calls == 19) cudaMemset((void*)x, 1, 4);",
+            "changed its input",
+        ),
         "does_nothing_later": (f"{counted} if (calls <= 2) {WORK}", "never written"),
         "remembers": (REMEMBERS, "reuses saved answers"),
         "remembers_only_two": (

@@ -16,7 +16,7 @@ from vfunc_tasks.engine.project.selection import select
 from vfunc_tasks.engine.run.revision import Revision
 from vfunc_tasks.measure import interleave
 from vfunc_tasks.measure.measurement import Candidate, KernelFailure
-from vfunc_tasks.measure.sampling import Samples, compare
+from vfunc_tasks.measure.sampling import Samples, compare, neighbourhood, overlap
 from vfunc_tasks.model.commands import BUILD
 from vfunc_tasks.model.events import ignore
 from vfunc_tasks.model.request import Request, RunOptions
@@ -52,7 +52,7 @@ class DriftingGpu:
     """It gets 20% slower in the course of a batch. A candidate's `path` is its true time, or its fault."""
 
     def __init__(self):
-        self.calls = 0
+        self.calls, self.lost = 0, set()
 
     def load(self, candidate):
         gpu = self
@@ -79,6 +79,7 @@ class DriftingGpu:
                 if candidate.path == "tires":
                     raise KernelFailure("wrong", "tired")
                 gpu.calls += 1
+                gpu.lost |= {candidate.name} if has_lost else set()
                 self.samples.append(
                     float(candidate.path) * (1 + candidate.values.get("drift", 0.2) * gpu.calls / 300)
                 )
@@ -135,6 +136,20 @@ def test_so_does_a_kernel_far_behind_in_a_crowd(count, us, turns):
     kernels = [kernel_of(f"k{n}", us * (1 + n), drift=0) for n in range(count)]
     found = race(kernels, None)
     assert (found["k0"]["turns"], found["k1"]["turns"]) == (40, turns)
+
+
+def test_only_a_variant_that_has_lost_may_take_its_launches_at_once():
+    times = {"k[1]": 100, "k[2]": 103, "k[3]": 150, "k[4]": 200, "other[1]": 300}
+    variants = [kernel_of(name, time, drift=0)._replace(swept=True) for name, time in times.items()]
+    edited, gpu = kernel_of("k[5]", 400, previous=400)._replace(swept=True), DriftingGpu()
+    list(interleave.run(gpu.load, [*variants, edited], kernel_of("base", 201, drift=0), gpu))
+    assert gpu.lost == {"k[3]"}
+
+
+@pytest.mark.parametrize(("other_us", "stays"), [(100, False), (590, True)])
+def test_a_kernel_with_few_samples_keeps_only_those_in_the_turns_that_it_may_be_close_to(other_us, stays):
+    assert overlap(neighbourhood(Samples([600] * 6)), neighbourhood(Samples([other_us] * 2))) == stays
+    assert overlap(neighbourhood(Samples([600] * 6)), neighbourhood(Samples([])))
 
 
 def test_a_settled_kernel_leaves_unless_a_close_rival_stays():
@@ -256,6 +271,25 @@ def test_each_edit_is_compared_with_the_version_before_and_kept_in_the_history(s
         ("passed", "true"),
         ("wrong", "true"),
     ]
+
+
+@pytest.mark.gpu
+def test_a_previous_version_that_a_new_reference_rejects_is_not_compared(scale):
+    scale.ok("bench")
+    scale.edit("kernels/k.cu", "2 * x", "3 * x")
+    scale.edit("reference.py", "2 * x", "3 * x")
+    result = scale.ok("bench").result
+    assert "vs_previous" not in result and "not compared" in " ".join(result["notes"])
+
+
+@pytest.mark.gpu
+def test_a_kernel_of_long_launches_is_compared_with_a_quick_baseline(scale):
+    scale.write("kernels/k.cu", scale_kernel(WAITS.replace("200000", "20000000")))
+    scale.write("kernels/base.cu", scale_kernel(WAITS.replace("200000", "5000000")))
+    scale.edit("vfunc.toml", "test =", 'baseline = "base"\ntest =')
+    result = scale.ok("bench").by_kernel["k"]
+    assert result["vs_baseline"]["verdict"] == "slower"
+    assert result["vs_baseline"]["speed"] == pytest.approx(0.25, rel=0.05)
 
 
 @pytest.mark.gpu
