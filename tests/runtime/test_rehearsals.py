@@ -94,6 +94,7 @@ def test_a_rehearsal_leaves_nothing_of_its_garbage_behind(rehearse, project):
         "open({!r}, 'w')",
         "torch.save(x, {!r})",
         "x.cpu().numpy().tofile({!r})",
+        "torch.from_file({!r}, shared=True, size=99).copy_(x)",
         "os.mkdir({!r})",
         f"os.rename({str(kept / 'old')!r}, {{!r}})",
         "subprocess.run(['touch', {!r}])",
@@ -113,6 +114,22 @@ OUTSIDE_VALUES = {
     "a dtype": ("TYPE = tl.floatNUMBER", "tl.load(x).to(TYPE)", ""),
     "in a tuple": ("import config", "config.SIZES[1]", "SIZES = tl.constexpr((1, NUMBER))"),
     "a default": ("F = tl.constexpr(NUMBER)\n" + HELPER.format("f: tl.constexpr = F", "f"), "helper()", ""),
+    "in an object": (
+        "import config",
+        "getattr(config.SIZES, 'factor')",
+        "class Sizes: pass\nSIZES = Sizes()\nSIZES.factor = NUMBER",
+    ),
+    "a class by getattr": ("import config", "getattr(config.Sizes, 'f')", "class Sizes: f = NUMBER"),
+    "beside a function that cannot compile": (
+        "import config",
+        "getattr(config, 'FACTOR')",
+        "FACTOR = NUMBER\ndef plain(): pass\n" + HELPER.format("", "plain()"),
+    ),
+    "a builtin of its own": (
+        "import config",
+        "config.factor()",
+        "@tl.core.extern\ndef factor(_semantic=None): return tl.constexpr(NUMBER)",
+    ),
     "a function": ("import config", "config.F()", HELPER.format("", "NUMBER") + "F = tl.constexpr(helper)"),
 }
 

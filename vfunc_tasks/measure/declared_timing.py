@@ -55,8 +55,9 @@ class TimedLaunches:
     def take_turn(self, has_lost: bool = False) -> None:
         """Outputs that vary keep to short batches, since their spot checks are counted by the batch."""
         at_once = has_lost and self._sampler.is_warm and self._is_deterministic
-        owed = launches_owed(self.times) if at_once else 0
-        self._sample(max(self._sampler.batch, owed + owed % 2))
+        self._sample(self._sampler.batch_of(launches_owed(self.times) if at_once else 0))
+        if self._batches == 1 and self._candidate.has_passed:
+            self._sampler.seconds = 0  # its first call may have set a library up, which is no sampling
 
     @property
     def _is_deterministic(self) -> bool:

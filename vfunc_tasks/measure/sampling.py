@@ -213,6 +213,12 @@ class Sampler:
         left = (self._count and self._count - len(self.samples)) if self.is_warm else self._warmup
         return min(size, left or size)
 
+    def batch_of(self, wanted: int) -> int:
+        """The size of a batch of at least `wanted` launches, as far as the budget has time for them."""
+        if wanted:
+            wanted = min(wanted, int((self._budget - self.seconds) / self._added_cost))
+        return max(self.batch, wanted + wanted % 2)
+
     def summary(self, allowance: Allowance) -> Timing:
         timing = summarize(self.samples, self.breakdowns)
         timing["call_us"] = round(median(call["us"] for call in self.calls), 3)

@@ -42,7 +42,8 @@ class _Restraint:
     def __init__(self, seconds: float) -> None:
         import torch
 
-        torch._C.PyTorchFileWriter = _give_up  # `torch.save` opens its file in native code
+        # These open files for writing in native code. The first is behind `torch.save`.
+        torch._C.PyTorchFileWriter = torch.from_file = torch.UntypedStorage.from_file = _give_up
         sys.dont_write_bytecode = True
         tempfile.gettempdir()  # the first call writes a file
         self._caches = tuple(environment.pick(environment.JIT_CACHES).values())
@@ -110,6 +111,7 @@ def _compile_in_place_of_launching(restraint: _Restraint) -> None:
     run = JITFunction.run
 
     def compile_only(kernel: Any, *arguments: Any, **named: Any) -> Any:
+        kernel.pre_run_hooks = []  # they are the project's code
         with restraint.lifted():
             return run(kernel, *arguments, **named | {"warmup": True})
 

@@ -9,14 +9,21 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import os
+import re
 import sys
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from itertools import chain
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 _JIT = "triton.runtime.jit"
 _KEYS = f"_keys_of_{__name__}"  # an attribute of each function: Triton's key, and the complete one
+_USUAL_MODULES = ("triton", "triton.language")
+_SPECIAL_MEMBERS = ("__init__", "__call__", "__aggregate_defaults__")
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 @functools.cache
@@ -53,30 +60,22 @@ def _extend(jit: ModuleType) -> None:
         key, known = tritons_key(function), vars(function)
         if known.get(_KEYS, [None])[0] != key:
             known[_KEYS] = key, key  # for a function that refers to itself
-            if values := [_describe(value, owner) for value in _outside_values(function)]:
+            if values := _Describer(owner).outside_values(function.fn, function.src):
                 known[_KEYS] = key, hashlib.sha256(repr([key, values]).encode()).hexdigest()
         return str(known[_KEYS][1])
 
     owner.cache_key = property(cache_key)
 
 
-def _outside_values(function: Any) -> Iterator[object]:
-    plain = function.fn
-    if _is_tritons(plain.__module__):
-        return
-    yield from (*(plain.__defaults__ or ()), *(plain.__kwdefaults__ or {}).values())
-    scope = {**plain.__globals__, **inspect.getclosurevars(plain).nonlocals}
-    for name in (*plain.__code__.co_varnames, *plain.__code__.co_cellvars):
-        scope.pop(name, None)
-    for statement in function.parse().body[0].body:
-        for first, *attributes in _dotted_names(statement):
-            if first in scope:
-                yield from _named(scope[first], attributes)
-
-
 def _is_tritons(module: str | None) -> bool:
     """Triton's key covers its own files."""
     return f"{module}.".startswith("triton.")
+
+
+def _is_installed(module: str | None) -> bool:
+    package = str(module).partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package in sys.stdlib_module_names or _is_tritons(module) or "-packages/" in file
 
 
 def _dotted_names(node: ast.AST) -> Iterator[list[str]]:
@@ -93,24 +92,81 @@ def _dotted_names(node: ast.AST) -> Iterator[list[str]]:
 def _named(value: object, attributes: list[str]) -> Iterator[object]:
     """What a dotted name stands for. A method stands for its object."""
     if isinstance(value, ModuleType) and _is_tritons(value.__name__):
+        if value.__name__ not in _USUAL_MODULES:  # a name such as `math` may stand for several
+            yield value.__name__
         return
     with contextlib.suppress(AttributeError):  # Triton reports it
         for attribute in attributes:
             value = getattr(value, attribute)
-        yield getattr(value, "__self__", value) if inspect.ismethod(value) else value
+        yield value.__self__ if inspect.ismethod(value) else value
 
 
-def _describe(value: Any, jit_function: type[Any]) -> object:
-    """A `repr` with an address in it costs a compile in each process, but is never stale."""
-    if isinstance(value, jit_function):
-        return value.cache_key
-    if isinstance(value, ModuleType):  # as an argument of `getattr`, perhaps
-        public = ((name, each) for name, each in vars(value).items() if not name.startswith("_"))
-        value = {name: each for name, each in public if not isinstance(each, ModuleType)}
-    if type(value).__name__ == "constexpr":
-        return ["constexpr", _describe(value.value, jit_function)]
-    if isinstance(value, Mapping):
-        return [[repr(name), _describe(each, jit_function)] for name, each in value.items()]
-    if isinstance(value, tuple | list):
-        return [getattr(value, "_fields", ()), *(_describe(each, jit_function) for each in value)]
-    return f"{value.__module__}.{value.__qualname__}" if inspect.isfunction(value) else repr(value)
+class _Describer:
+    """Describes values by their contents, alike in each process. `jit` is the type of Triton's functions."""
+
+    def __init__(self, jit: type[Any]) -> None:
+        self._jit = jit
+        self._seen: dict[int, tuple[int, object]] = {}  # a number for each, and the value, to keep its id
+
+    def outside_values(self, function: Any, source: str, is_called: bool = True) -> list[object]:
+        """If the function `is_called` for sure, Triton makes the keys of those that it names anyway."""
+        if _is_tritons(function.__module__):
+            return []
+        code, values = function.__code__, [*(function.__defaults__ or ())]
+        values += (function.__kwdefaults__ or {}).values()
+        scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+        for name in (*code.co_varnames, *code.co_cellvars):
+            scope.pop(name, None)
+        for statement in getattr(ast.parse(source).body[0], "body", ()):
+            for first, *attributes in _dotted_names(statement):
+                values += _named(scope[first], attributes) if first in scope else ()
+        return [v.cache_key if is_called and isinstance(v, self._jit) else self._describe(v) for v in values]
+
+    def _describe(self, value: Any) -> object:
+        if isinstance(value, str | bytes | int | float | None) and _is_installed(type(value).__module__):
+            return repr(value)
+        if id(value) in self._seen:
+            return self._seen[id(value)][0]
+        self._seen[id(value)] = len(self._seen), value
+        if isinstance(value, self._jit) and hasattr(value, "src"):
+            return [value.src, self.outside_values(value.fn, value.src, is_called=False)]
+        if inspect.isfunction(value):
+            return self._function(inspect.unwrap(value))
+        if isinstance(value, ModuleType | type):
+            return self._namespace(value)
+        return [type(value).__qualname__, *map(self._describe, self._parts(value))]
+
+    def _function(self, function: Any) -> object:
+        with contextlib.suppress(OSError, SyntaxError, TypeError, ValueError):  # it has no source of its own
+            if not _is_installed(function.__module__):
+                source = textwrap.dedent(inspect.getsource(function))
+                return [source, self.outside_values(function, source, is_called=False)]
+        return [function.__module__, function.__qualname__]
+
+    def _namespace(self, value: ModuleType | type) -> object:
+        """It may be an argument of `getattr`, or a class with defaults, so all that is in it counts."""
+        if _is_installed(value.__module__ if isinstance(value, type) else value.__name__):
+            return [getattr(value, "__module__", ""), value.__name__]
+        members = ((n, v) for n, v in vars(value).items() if not n.startswith("__") or n in _SPECIAL_MEMBERS)
+        bases = value.__bases__ if isinstance(value, type) else ()
+        return [*map(self._describe, bases), *([name, self._describe(each)] for name, each in members)]
+
+    def _parts(self, value: Any) -> list[object]:
+        is_own = not _is_installed(type(value).__module__)
+        parts: list[object] = [type(value), getattr(value, "__dict__", None)] if is_own else []
+        if type(value).__name__ == "constexpr":
+            return [value.value]
+        if isinstance(value, SimpleNamespace):
+            return [vars(value)]
+        if isinstance(value, staticmethod | classmethod | property):
+            return [value.fget if isinstance(value, property) else value.__func__]
+        if value is os.environ:  # vfunc's own variables differ in each process
+            return [f"{name}={value[name]}" for name in sorted(value) if not name.startswith("VFUNC_")]
+        if isinstance(value, Mapping):
+            return [*parts, *chain(*value.items())]
+        if isinstance(value, tuple | list):
+            return [*parts, *value]
+        if isinstance(value, set | frozenset):
+            return [*parts, *sorted(value, key=repr)]
+        slots = [getattr(value, name, None) for name in getattr(value, "__slots__", ())] if is_own else []
+        return [*parts, *slots, _ADDRESS.sub("", repr(value))]
