@@ -1,6 +1,5 @@
 """Times kernels in turns, so that a drift in the GPU's speed affects all alike, and compares them."""
 
-import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -14,7 +13,7 @@ from .sampling import (
     Samples,
     compare_kernels,
     hopeless_us,
-    is_far_behind,
+    is_enough_for_a_loser,
     is_roughly_known,
     neighbourhood,
     overlap,
@@ -209,15 +208,13 @@ class Batch:
         for name, us in known.items():
             self._fastest[self._sweeps[name]] = min(us, self._fastest.get(self._sweeps[name], us))
         lost = (name for name in known if self._has_lost(name, baseline))
-        return {name for name in lost if is_far_behind(self.kernels[name].times, self._best_us(name))}
-
-    def _best_us(self, name: str) -> float:
-        return self._fastest.get(self._sweeps[name], math.inf) if name in self._sweeps else math.inf
+        return {name for name in lost if is_enough_for_a_loser(self.kernels[name].times)}
 
     def _has_lost(self, name: str, baseline: str | None) -> bool:
         """Whether a variant is surely slower than its sweep's best, and not close to the baseline."""
         times = self.kernels[name].times
-        if hopeless_us(times, self._best_us(name)) is None:
+        best_us = self._fastest.get(self._sweeps[name]) if name in self._sweeps else None
+        if best_us is None or hopeless_us(times, best_us) is None:
             return False
         base = self.kernels.get(baseline or "")
         return not (base and overlap(neighbourhood(times), neighbourhood(base.times)))

@@ -89,15 +89,15 @@ def launches_owed(times: Samples) -> int:
     return max(0, ENOUGH_SAMPLES - len(times.gpu_us) - len(times.warm_up_us)) if is_quick else 0
 
 
-def is_far_behind(times: Samples, best_us: float) -> bool:
-    """Whether a kernel has surely lost, and its median is as certain as its place in memory lets it be."""
+def is_enough_for_a_loser(times: Samples) -> bool:
+    """Whether it owes no launches, and its median is as certain as its place in memory lets it be."""
     samples = times.gpu_us
     if len(samples) < ENOUGH_SLOW_SAMPLES or len(times.call_us or samples) < FEWEST_SAMPLES:
         return False
     if launches_owed(times):
         return False
     certain_us = max(PLACEMENT_SHARE * median(samples), PLACEMENT_US)
-    return hopeless_us(times, best_us) is not None and median_margin(samples) <= certain_us
+    return median_margin(samples) <= certain_us
 
 
 def neighbourhood(times: Samples) -> Span:

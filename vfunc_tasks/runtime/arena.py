@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..model.layout import INPUT_ROLES, Resolved
 from .cpu import HostDevice
-from .device import Device, Region
+from .device import Device, Region, Write
 from .serve import arena
 
 if TYPE_CHECKING:
@@ -41,8 +41,12 @@ class HostArena:
             start = self._host + output["output_offset"] - lead
             mprotect(start, lead + output["bytes"], mmap.PROT_READ | mmap.PROT_WRITE)
 
-    def load(self, region: Region, offset: int) -> None:
+    def load(self, region: Region, offset: int) -> list[Write]:
+        """Returns the copies within the device, which are left to the caller."""
+        if offset in self.on_device:
+            return [(region, self.on_device[offset][0])]
         self._device.upload(region, self._host + offset)
+        return []
 
     def store(self, region: Region, offset: int) -> None:
         self._device.download(region, self._host + offset)
@@ -59,8 +63,8 @@ class GpuArena:
         self._gpu, self._base = gpu, gpu.open_shared(handle)
         self.on_device = {at: (self._base + at, length) for at, length in _input_sizes(parameters).items()}
 
-    def load(self, region: Region, offset: int) -> None:
-        self._gpu.copy(region, self._base + offset)
+    def load(self, region: Region, offset: int) -> list[Write]:
+        return [(region, self._base + offset)]
 
     def store(self, region: Region, offset: int) -> None:
         self._gpu.copy((self._base + offset, region[1]), region[0])
@@ -76,8 +80,9 @@ class EmptyArena:
     def __init__(self) -> None:
         self.on_device: dict[int, Region] = {}
 
-    def load(self, region: Region, offset: int) -> None:
+    def load(self, region: Region, offset: int) -> list[Write]:
         """There are no inputs."""
+        return []
 
     def store(self, region: Region, offset: int) -> None:
         """Nobody judges the outputs."""

@@ -111,10 +111,8 @@ class Timer:
         self._gpu.synchronize()
 
     def _by_cupti(self, subject: Subject, count: int) -> trace.Times:
-        gpu = self._gpu
-        if (
-            before := gpu.support_launches
-        ) != self._launches_read:  # their records would count as this batch's
+        gpu, before = self._gpu, self._gpu.support_launches
+        if before != self._launches_read:  # the records of those since would count as this batch's
             gpu.synchronize()
             self._records()
         calls = [self._call(subject, index) for index in range(count)]

@@ -84,10 +84,7 @@ class Workspace:
         due = [(buffer, offset) for buffer, offset in offsets if self._held.get(buffer["name"]) != offset]
         writes: list[Write] = []  # they share one launch
         for buffer, offset in due:
-            if spare := self._arena.on_device.get(offset):
-                writes.append((self._regions[buffer["name"]], spare[0]))
-            else:
-                self._arena.load(self._regions[buffer["name"]], offset)
+            writes += self._arena.load(self._regions[buffer["name"]], offset)
         for output in self._outputs:
             if output["role"] == "zeroed" or (output["role"] == "out" and self._watching):
                 writes.append((self._regions[output["name"]], poison if output["role"] == "out" else 0))
@@ -125,10 +122,13 @@ class Workspace:
             self._held.pop(buffer["name"], None)
             self._protected.pop((address, size), None)
 
-    def output_checksums(self) -> list[int]:
+    @property
+    def _summed_outputs(self) -> list[Region]:
         """There are none under a tool: initcheck would report the read of an unwritten output."""
-        regions = [self._regions[output["name"]] for output in self._outputs]
-        return self._device.checksums(regions) if self._watching else []
+        return [self._regions[output["name"]] for output in self._outputs] if self._watching else []
+
+    def output_checksums(self) -> list[int]:
+        return self._device.checksums(self._summed_outputs)
 
     def violations(self) -> list[str]:
         """A message for each input or guard band that the kernel has changed."""
@@ -140,9 +140,7 @@ class Workspace:
 
     def inspect(self) -> tuple[list[int], list[str]]:
         """The outputs' checksums and the violations, for the price of one wait for the device."""
-        if not self._watching:
-            return [], self.violations()
-        outputs = [self._regions[output["name"]] for output in self._outputs]
+        outputs = self._summed_outputs
         sums = self._device.checksums([*outputs, *self._protected])
         return sums[: len(outputs)], self._violations(sums[len(outputs) :])
 

@@ -7,7 +7,6 @@ in: a global dtype, an attribute such as `config.SCALE`, and the default of a ca
 import ast
 import contextlib
 import functools
-import hashlib
 import inspect
 import os
 import re
@@ -18,6 +17,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from itertools import chain
 from types import ModuleType, SimpleNamespace
 from typing import Any
+
+from ..model.digests import digest_of
 
 _JIT = "triton.runtime.jit"
 _KEYS = f"_keys_of_{__name__}"  # an attribute of each function: Triton's key, and the complete one
@@ -61,7 +62,7 @@ def _extend(jit: ModuleType) -> None:
         if known.get(_KEYS, [None])[0] != key:
             known[_KEYS] = key, key  # for a function that refers to itself
             if values := _Describer(owner).outside_values(function.fn, function.src):
-                known[_KEYS] = key, hashlib.sha256(repr([key, values]).encode()).hexdigest()
+                known[_KEYS] = key, digest_of(repr([key, values]).encode())
         return str(known[_KEYS][1])
 
     owner.cache_key = property(cache_key)

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError, Future
 from functools import partial
-from itertools import accumulate, takewhile
 
 from ...cache.store import key_of
 from ...measure import interleave, rehearsals
@@ -63,13 +62,18 @@ class DeclaredCases:
         cases = [Future[PreparedCase]() for _ in pending]
         works: list[Callable[[], object]] = [partial(self._executor.start_runner, imports)]
         works.append(partial(self._prepare_ahead, runs, cases, imports))
-        kernels = [_triton_kernels(*each) for each in pending]
-        totals = list(takewhile(self._executor.processes.jobs.__ge__, accumulate(map(len, kernels))))
-        if totals and rehearsals.are_worthwhile(self._executor, totals[-1]):
-            for run, case, due, _ in zip(runs, cases, kernels, totals, strict=False):
-                if due:
-                    self._rehearsed[run.name] = Future()
-                    works.append(partial(self._rehearse_ahead, run, case, due))
+        early, compiles = [], 0  # the first runs, as long as each of their Triton kernels has a core
+        for each, case in zip(pending, cases, strict=True):
+            kernels = _triton_kernels(*each)
+            if compiles + len(kernels) > self._executor.processes.jobs:
+                break
+            if kernels:
+                early.append((each.run, case, kernels))
+                compiles += len(kernels)
+        if rehearsals.are_worthwhile(self._executor, compiles):
+            for run, case, kernels in early:
+                self._rehearsed[run.name] = Future()
+                works.append(partial(self._rehearse_ahead, run, case, kernels))
         return works
 
     def _prepare_ahead(
