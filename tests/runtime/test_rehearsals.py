@@ -147,6 +147,18 @@ def test_a_changed_value_that_tritons_key_lacks_is_compiled_anew(rehearse, proje
     assert sorted(compiled_after("16")) == sorted(compiled)
 
 
+@pytest.mark.parametrize(
+    ("folder", "kernel_file", "module"),
+    [("my-packages", "k", "config"), ("own", "k", "wave"), ("own", "triton", "config")],
+)
+def test_no_name_of_a_file_or_folder_passes_for_a_package(rehearse, project, folder, kernel_file, module):
+    source = kernel(f"import sys; sys.path.insert(0, {str(project.root / folder)!r})\nimport {module} as own")
+    source = source.replace("2 * tl.load", "getattr(own, 'FACTOR') * tl.load")
+    for count, factor in enumerate([16, 32], 1):
+        project.write(f"{folder}/{module}.py", f"FACTOR = {factor}")
+        assert len(set(rehearse(**{kernel_file: source})[1])) == count
+
+
 def write_target(project, kernels='[kernels.k]\nsource = "k.py"\n'):
     project.write("vfunc.toml", SCALE.replace("kernels/*.cu", "k") + kernels)
     project.write("reference.py", f"{REFERENCE}def make(n):\n    import torch\n    return [torch.randn(n)]")

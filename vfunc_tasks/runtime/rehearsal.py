@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from ..model import environment
 from ..model.gpu import Gpu
+from ..system.installed import is_standard
 from . import provenance
 from .arena import EmptyArena
 from .cpu import HostDevice
@@ -79,7 +80,7 @@ class _Restraint:
         if event == "import":  # it has a file only for an extension module
             module, file = arguments[:2]
             is_known = module.partition(".")[0] in provenance.KNOWN_PACKAGES
-            return bool(file) and not (is_known or provenance.is_standard(file))
+            return bool(file) and not (is_known or is_standard(file))
         if event == "os.mkdir":  # torch makes its cache's folder when it is imported
             return arguments[0] not in self._caches
         return event.startswith(_ACTING) and event not in _LOOKING

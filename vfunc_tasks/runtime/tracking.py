@@ -20,6 +20,8 @@ from ..cache import observations
 from ..cache.disk import Signature, signature
 from ..cache.files import is_glob
 from ..cache.observations import FILE, SPECIAL, Kind, Observation
+from ..system.installed import INSTALLED, is_installed, is_standard
+from ..system.loaded_modules import is_read_anew
 from . import provenance
 from .provenance import Actor
 
@@ -171,7 +173,7 @@ class Tracker:
         path = self._outside_private(_absolute(name, folder_fd))
         if not path or path in _HARMLESS_DEVICES or _is_bytecode(path):
             return None
-        if provenance.is_installed(path, self.log.root):
+        if is_installed(path, self.log.root):
             return None
         who, inside = self._actor(frame), f"{path}/".startswith(f"{self.log.root}/")
         virtual = path.startswith(("/proc/", "/sys/", "/dev/")) and not f"{path}/".startswith("/dev/shm/")
@@ -242,7 +244,7 @@ class Tracker:
             return
         (path, who), prefix = found, found[0].rstrip("/") + "/"
         # Ignore the folders above these, since resolving any path inside them probes each one.
-        above = (f"{self.log.root}/", *provenance.INSTALLED, *self._private)
+        above = (f"{self.log.root}/", *INSTALLED, *self._private)
         if who.toolchain or any(folder.startswith(prefix) for folder in above):
             return
         # Record the contents too: a library may probe a file, and then read it in native code.
@@ -286,9 +288,9 @@ class Tracker:
 
     def _on_import(self, frame: FrameType | None, module: str, file: str | None, *rest: object) -> None:
         """The event has a `file` only for an extension module."""
-        if not file or provenance.is_standard(file):
+        if not file or is_standard(file):
             return
-        package, installed = module.partition(".")[0], provenance.is_installed(file, self.log.root)
+        package, installed = module.partition(".")[0], is_installed(file, self.log.root)
         if not (installed and package in provenance.KNOWN_PACKAGES):
             self._load_native(self._actor(frame), file, package if installed else self.log.shown(file))
 
@@ -297,7 +299,7 @@ class Tracker:
         text = os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else ""
         path = os.path.abspath(text) if "/" in text else ""
         system = path.startswith(_SYSTEM_LIBRARIES) and not path.startswith(f"{self.log.root}/")
-        if not (who.known and (system or not path or provenance.is_installed(path, self.log.root))):
+        if not (who.known and (system or not path or is_installed(path, self.log.root))):
             self._load_native(who, "" if system else path, self.log.shown(text) or "the C library")
 
     def _on_dlsym(self, frame: FrameType | None, library: object, symbol: object) -> None:
@@ -305,7 +307,7 @@ class Tracker:
             self.log.untracked(who, "calls native code through ctypes")
 
     def _load_native(self, who: Actor, path: str, title: str) -> None:
-        installed = provenance.is_installed(path, self.log.root)
+        installed = is_installed(path, self.log.root)
         if who.toolchain and (installed or not path.startswith(f"{self.log.root}/")):
             return
         if os.path.isfile(path) and not installed:
@@ -315,7 +317,7 @@ class Tracker:
     def _on_exec(self, frame: FrameType | None, code: object) -> None:
         if not isinstance(code, CodeType) or code.co_filename.startswith("<"):
             return
-        if not provenance.is_installed(code.co_filename, self.log.root):
+        if not is_installed(code.co_filename, self.log.root):
             for name in provenance.NATIVE_READERS.intersection(_names_used(code)):
                 file = self.log.shown(code.co_filename)
                 self.log.observe("untracked", f"{file} uses `{name}`, which reads files in native code")
@@ -329,27 +331,27 @@ class Tracker:
             self._imported_names.add(name)
         self.log.observe("module", f"{folder}/{name.rpartition('.')[2]}")
 
-    def _note_resident_modules(self, is_reloaded: Callable[[ModuleType], bool]) -> None:
+    def _note_resident_modules(self) -> None:
         """Record modules that stay loaded, as an editable install's do. Their import may be unobserved."""
         for name in sys.modules.keys() - self._inspected_modules:
             module = sys.modules.get(name)
-            if type(module) is not ModuleType or is_reloaded(module):
+            if type(module) is not ModuleType or is_read_anew(module):
                 continue
             self._inspected_modules.add(name)
             file = getattr(vars(module).get("__loader__"), "archive", None) or vars(module).get("__file__")
             if isinstance(file, str) and (path := _absolute(file, None)):
                 private = path.startswith(tuple(self._private))
-                if not (private or provenance.is_installed(path, self.log.root)) and os.path.isfile(path):
+                if not (private or is_installed(path, self.log.root)) and os.path.isfile(path):
                     self._loaded.add(Observation("resident", path))
 
-    def report(self, is_reloaded: Callable[[ModuleType], bool]) -> list[str]:
-        """The current log's observations, encoded. A module that `is_reloaded` is read anew for each log."""
+    def report(self) -> list[str]:
+        """The current log's observations, encoded."""
         log = self.log
         with self.unobserved():
-            self._note_resident_modules(is_reloaded)
+            self._note_resident_modules()
             # A module that was imported for an earlier log is not searched for again.
             for folder in (f for f in sys.path if f"{f}/".startswith(f"{log.root}/")):
-                for name in () if provenance.is_installed(folder, log.root) else self._imported_names:
+                for name in () if is_installed(folder, log.root) else self._imported_names:
                     log.observe("module", f"{os.path.normpath(folder)}/{name}")
             changed = log.written | {path for path, was in log.updatable.items() if signature(path) != was}
         found = set(self._loaded)

@@ -17,7 +17,8 @@ from types import CodeType, ModuleType
 from typing import Any, cast
 
 from ..system import triton_keys
-from . import provenance
+from ..system.installed import is_installed
+from ..system.loaded_modules import is_read_anew
 from .messages import Refusal
 from .serve import missing_module
 from .tracking import Log, Tracker
@@ -30,10 +31,6 @@ class _FromSource(importlib.machinery.SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
-
-
-def _is_reloaded(module: ModuleType) -> bool:
-    return isinstance(vars(module).get("__loader__"), _FromSource)
 
 
 class _Finder(importlib.machinery.FileFinder):
@@ -76,7 +73,7 @@ class UserCode:
         return importlib.util.spec_from_loader(name, _FromSource(name, file)) if file else None
 
     def _finder(self, folder: str) -> _Finder:
-        if provenance.is_installed(os.path.abspath(folder), self._scope.root) or not os.path.isdir(folder):
+        if is_installed(os.path.abspath(folder), self._scope.root) or not os.path.isdir(folder):
             raise ImportError
         return _Finder(folder, self.tracker)
 
@@ -91,7 +88,7 @@ class UserCode:
             return
         self._scope.path, self._scope.modules = list(sys.path), {}
         for name, module in list(sys.modules.items()):
-            if type(module) is ModuleType and _is_reloaded(module):
+            if type(module) is ModuleType and is_read_anew(module):
                 # Take its parent packages too: they hold it as an attribute, even without an __init__.py.
                 for each in accumulate(name.split("."), "{}.{}".format):
                     if each in sys.modules:
@@ -101,12 +98,12 @@ class UserCode:
 
     def files_read(self) -> list[str]:
         """All that the current scope depends on, as encoded observations."""
-        return self.tracker.report(_is_reloaded)
+        return self.tracker.report()
 
     def describe(self, error: BaseException) -> str:
         """The error, and the innermost line of the project in its traceback."""
         frames = [f for f in traceback.extract_tb(error.__traceback__) if os.path.isabs(f.filename)]
-        own = [f for f in frames if not provenance.is_installed(f.filename, self._scope.root)]
+        own = [f for f in frames if not is_installed(f.filename, self._scope.root)]
         where = f" at {os.path.relpath(own[-1].filename, self._scope.root)}:{own[-1].lineno}" if own else ""
         return f"{type(error).__name__}{where}: {error}"
 

@@ -7,6 +7,11 @@ from types import ModuleType
 from ..cache.disk import Signature, signature
 
 
+def is_read_anew(module: ModuleType) -> bool:
+    """Whether it is a project's module, whose loader reads its source for each use."""
+    return bool(getattr(vars(module).get("__loader__"), "reads_anew", False))
+
+
 class LoadedModules:
     def __init__(self, ignored: tuple[str, ...] = ()) -> None:
         """`ignored` are folders of generated modules."""
@@ -22,9 +27,7 @@ class LoadedModules:
         for module in list(sys.modules.values()):
             names = vars(module) if isinstance(module, ModuleType) else {}
             file = names.get("__file__")
-            if not isinstance(file, str) or file.startswith(self._ignored):
-                continue
-            if getattr(names.get("__loader__"), "reads_anew", False):
+            if not isinstance(file, str) or file.startswith(self._ignored) or is_read_anew(module):
                 continue
             now = signature(file)
             if file in self._signatures:

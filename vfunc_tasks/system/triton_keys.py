@@ -19,6 +19,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ..model.digests import digest_of
+from .installed import INSTALLED
+from .loaded_modules import is_read_anew
 
 _JIT = "triton.runtime.jit"
 _KEYS = f"_keys_of_{__name__}"  # an attribute of each function: Triton's key, and the complete one
@@ -74,9 +76,10 @@ def _is_tritons(module: str | None) -> bool:
 
 
 def _is_installed(module: str | None) -> bool:
-    package = str(module).partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package in sys.stdlib_module_names or _is_tritons(module) or "-packages/" in file
+    name = str(module).partition(".")[0]
+    if not (file := getattr(sys.modules.get(name), "__file__", None)):
+        return name in sys.stdlib_module_names
+    return _is_tritons(module) or (file.startswith(INSTALLED) and not is_read_anew(sys.modules[name]))
 
 
 def _dotted_names(node: ast.AST) -> Iterator[list[str]]:

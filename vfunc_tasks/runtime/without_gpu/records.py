@@ -6,7 +6,7 @@ import sys
 from types import FrameType
 from typing import NoReturn
 
-from ..provenance import INSTALLED
+from ...system.installed import INSTALLED
 
 
 class NeedsGpu(RuntimeError):
