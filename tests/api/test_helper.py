@@ -147,6 +147,7 @@ def test_a_checks_error_goes_away_when_its_module_is_mended(lab):
 
 def test_a_module_that_is_changed_inside_an_installed_package_is_read_again(lab):
     packages = lab.write("../installed/factors-1.dist-info/METADATA", "").parent.parent
+    lab.write("../installed/factors-1.dist-info/RECORD", "factors.py,,")
     lab.write("../installed/factors.py", "FACTOR = 2")
     lab.env["PYTHONPATH"] = str(packages)
     reference(lab, "return factors.FACTOR * x", "import factors")
@@ -155,7 +156,7 @@ def test_a_module_that_is_changed_inside_an_installed_package_is_read_again(lab)
     assert status_after(lab, RIGHT) == "wrong"
 
 
-def test_it_is_replaced_when_a_variable_a_limit_or_vfunc_changes(lab):
+def test_it_is_replaced_when_a_variable_a_limit_a_package_or_vfunc_changes(lab):
     copy = shutil.copytree(ROOT / "vfunc_tasks", lab.root.parent / "copy/vfunc_tasks")
     lab.env["PYTHONPATH"] = str(copy.parent)
     seen = []
@@ -174,6 +175,10 @@ def test_it_is_replaced_when_a_variable_a_limit_or_vfunc_changes(lab):
     with open(copy / "engine/pipeline.py", "a") as file:
         file.write("# changed\n")
     assert is_new() and not is_new()
+    (copy.parent / "notes.txt").touch()
+    assert not is_new()
+    (copy.parent / "added-1.dist-info").mkdir()
+    assert is_new()
 
 
 def test_it_ends_when_idle_and_never_starts_when_off(lab):

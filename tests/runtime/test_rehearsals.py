@@ -1,6 +1,7 @@
 """Triton's kernels are compiled ahead, side by side and without the GPU, and never served stale."""
 
 import contextlib
+import os
 import sys
 
 import pytest
@@ -41,7 +42,18 @@ def kernel(top="", compiled="", factor="2", called=""):
 
 
 @pytest.fixture(scope="module")
-def executor(tmp_path_factory):
+def packages(tmp_path_factory):
+    """A folder on Python's path, as `pip install --target` leaves it."""
+    folder = tmp_path_factory.mktemp("target")
+    (folder / "upgraded-1.dist-info").mkdir()
+    (folder / "upgraded-1.dist-info/RECORD").write_text("upgraded.py,,\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def executor(tmp_path_factory, packages):
     config = RunnerConfig(GPU, None, sys.executable, sys.executable, "", str(tmp_path_factory.mktemp("jit")))
     with (
         contextlib.closing(Scratch()) as scratch,
@@ -157,6 +169,25 @@ def test_no_name_of_a_file_or_folder_passes_for_a_package(rehearse, project, fol
     for count, factor in enumerate([16, 32], 1):
         project.write(f"{folder}/{module}.py", f"FACTOR = {factor}")
         assert len(set(rehearse(**{kernel_file: source})[1])) == count
+
+
+BY_GETATTR = "getattr(own, 'FACTOR')"
+
+
+@pytest.mark.parametrize("factor", [BY_GETATTR, "getattr(own.Sizes, 'factor')"])
+def test_nor_does_the_name_under_which_a_file_is_loaded(rehearse, project, factor):
+    spec = f"s = u.spec_from_file_location('random', {str(project.root / 'sizes.py')!r})"
+    top = f"import importlib.util as u; {spec}; s.loader.exec_module(own := u.module_from_spec(s))"
+    for count, number in enumerate([16, 32], 1):
+        project.write("sizes.py", f"FACTOR = {number}\nclass Sizes: factor = {number}")
+        assert len(set(rehearse(k=kernel(top, factor=factor))[1])) == count
+
+
+@pytest.mark.parametrize("module", ["upgraded", "beside_a_package"])
+def test_a_changed_module_on_pythons_path_is_compiled_anew(rehearse, packages, module):
+    for count, number in enumerate([16, 320], 1):
+        (packages / f"{module}.py").write_text(f"FACTOR = {number}")
+        assert len(set(rehearse(k=kernel(f"import {module} as own", factor=BY_GETATTR))[1])) == count
 
 
 def write_target(project, kernels='[kernels.k]\nsource = "k.py"\n'):

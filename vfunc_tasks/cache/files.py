@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from ..model import winners
 from ..model.digests import digest_of
 from . import observations
-from .disk import Signature, signature, write_atomic
+from .disk import Signature, names_in, signature, write_atomic
 
 # Toolkit binaries and libraries above this size are identified by their signature, not by their contents.
 HASHED_SYSTEM_BYTES = 16 << 20
@@ -99,7 +99,7 @@ class Files:
         folder = self.absolute(folder)
         if folder not in self._listings:
             self._look(folder)
-            self._listings[folder] = frozenset(observations.names_in(folder))
+            self._listings[folder] = frozenset(names_in(folder))
         return self._listings[folder]
 
     def glob(self, pattern: str) -> list[str]:
@@ -181,7 +181,7 @@ class Files:
             if path in self._digests and self._hash(path, sig) != self._digests[path]:
                 return None
             listed = self._listings.get(path)
-            if listed is not None and set(observations.names_in(path)) - {"build"} != listed - {"build"}:
+            if listed is not None and set(names_in(path)) - {"build"} != listed - {"build"}:
                 return None
         return signatures
 
@@ -201,7 +201,7 @@ class Files:
 
     def _differs(self, path: str, before: Signature, sig: Signature) -> bool:
         """Whether a path with a new signature differs in any way that this run depends on."""
-        if path in self._listings and _visible(observations.names_in(path)) != _visible(self._listings[path]):
+        if path in self._listings and _visible(names_in(path)) != _visible(self._listings[path]):
             return True
         if path in self._digests:
             # Compare sizes first, so that a file that has become huge is not read.

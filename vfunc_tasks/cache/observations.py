@@ -11,6 +11,8 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
+from .disk import names_in
+
 Kind = Literal[
     "contents",  # of a regular file; the engine hashes it, so it has no answer here
     "resident",  # likewise, for a module that stays loaded as long as its process lives
@@ -39,13 +41,6 @@ class Observation(NamedTuple):
 
 def decode(text: str) -> Observation:
     return Observation(*json.loads(text)) if text.startswith("[") else Observation("contents", text)
-
-
-def names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except (OSError, ValueError):
-        return []
 
 
 def answer(kind: Kind, subject: str, root: str, listing: Callable[[str], Iterable[str]] = names_in) -> str:

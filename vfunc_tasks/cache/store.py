@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..model.digests import digest_of
-from .disk import FORMAT, read_sealed, remove, seal, write_atomic
-from .observations import names_in
+from .disk import FORMAT, names_in, read_sealed, remove, seal, write_atomic
 
 USE_STAMP_SECONDS = 3600  # reading a file refreshes its mtime, by which the cache is trimmed, this often
 

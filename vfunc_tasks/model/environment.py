@@ -41,8 +41,24 @@ _PLACES = ("PATH", "HOME", "LD_LIBRARY_PATH")
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
+try:
+    _STARTED_IN = os.getcwd()
+except OSError:  # the folder was deleted
+    _STARTED_IN = "/"
+
+
+def _as_python_reads_it(path: str) -> str:
+    """Steps start in other folders. The current one is not passed on: its files could hide their imports."""
+    return ":".join(
+        each if os.path.normpath(each) == "." else os.path.join(_STARTED_IN, each) for each in path.split(":")
+    )
+
+
 def pick(*groups: tuple[str, ...]) -> dict[str, str]:
-    return {name: os.environ[name] for group in groups for name in group if name in os.environ}
+    found = {name: os.environ[name] for group in groups for name in group if name in os.environ}
+    if "PYTHONPATH" in found:
+        found["PYTHONPATH"] = _as_python_reads_it(found["PYTHONPATH"])
+    return found
 
 
 def for_build() -> dict[str, str]:

@@ -17,7 +17,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from ..cache import observations
-from ..cache.disk import Signature, signature
+from ..cache.disk import Signature, names_in, signature
 from ..cache.files import is_glob
 from ..cache.observations import FILE, SPECIAL, Kind, Observation
 from ..system.installed import INSTALLED, is_installed, is_standard
@@ -278,7 +278,7 @@ class Tracker:
         """`DirEntry.stat` cannot be observed, so record each entry's status if the project called this."""
         self._on_listdir(frame, name)
         if (found := self._tracked(frame, "." if name is None else name)) and not found[1].called:
-            for entry in observations.names_in(found[0]):
+            for entry in names_in(found[0]):
                 if entry != "__pycache__" and (path := f"{found[0]}/{entry}") != f"{self.log.root}/build":
                     self.log.observe("status", path)
 

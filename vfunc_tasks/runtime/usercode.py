@@ -11,7 +11,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from itertools import accumulate
 from types import CodeType, ModuleType
 from typing import Any, cast
@@ -24,13 +24,26 @@ from .serve import missing_module
 from .tracking import Log, Tracker
 
 
-class _FromSource(importlib.machinery.SourceFileLoader):
-    """Ignores `.pyc` files, which Python trusts by their source's size and mtime. An edit can keep both."""
+def _distrust_bytecode(tracker: Tracker) -> None:
+    """Python trusts a `.pyc` by its source's size and mtime, and an edit can keep both.
+
+    This also covers the modules that other finders load, as those of editable installs do.
+    """
+    trusting = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+        path = os.path.abspath(loader.path)
+        if not isinstance(loader, _FromSource) and is_installed(path, tracker.log.root):
+            return trusting(loader, fullname)
+        return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+class _FromSource(SourceFileLoader):
+    """Loads a module of the project."""
 
     reads_anew = True  # in each scope, so `LoadedModules` need not watch its files
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
 
 
 class _Finder(importlib.machinery.FileFinder):
@@ -43,7 +56,11 @@ class _Finder(importlib.machinery.FileFinder):
 
     def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
         self._tracker.look_for_module(os.path.abspath(self.path), fullname)
-        return super().find_spec(fullname, target)
+        spec = super().find_spec(fullname, target)
+        loader = spec and spec.loader
+        if spec and isinstance(loader, _FromSource) and is_installed(loader.path, self._tracker.log.root):
+            spec.loader = SourceFileLoader(fullname, loader.path)  # a package beside the project's modules
+        return spec
 
 
 class Scope:
@@ -62,6 +79,7 @@ class UserCode:
         self._scope = Scope("", self._path, self.tracker.log)
         sys.path_hooks.insert(0, self._finder)
         sys.meta_path.insert(0, self)
+        _distrust_bytecode(self.tracker)
         triton_keys.complete()
 
     def name_modules(self, files: Mapping[str, str]) -> None:

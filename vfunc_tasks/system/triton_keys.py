@@ -19,13 +19,14 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ..model.digests import digest_of
-from .installed import INSTALLED
+from .installed import is_installed
 from .loaded_modules import is_read_anew
 
 _JIT = "triton.runtime.jit"
 _KEYS = f"_keys_of_{__name__}"  # an attribute of each function: Triton's key, and the complete one
 _USUAL_MODULES = ("triton", "triton.language")
 _SPECIAL_MEMBERS = ("__init__", "__call__", "__aggregate_defaults__")
+_IMMUTABLE = 1 << 8  # among the flags of a type that is written in C
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -75,11 +76,34 @@ def _is_tritons(module: str | None) -> bool:
     return f"{module}.".startswith("triton.")
 
 
-def _is_installed(module: str | None) -> bool:
-    name = str(module).partition(".")[0]
-    if not (file := getattr(sys.modules.get(name), "__file__", None)):
-        return name in sys.stdlib_module_names
-    return _is_tritons(module) or (file.startswith(INSTALLED) and not is_read_anew(sys.modules[name]))
+def _release(value: Any) -> list[object]:
+    """What an installed module, class or function keeps until its package is replaced. Empty for any other.
+
+    Its module's name is not enough to tell: a project may load a file of its own under any name.
+    """
+    name = str(value.__name__ if isinstance(value, ModuleType) else value.__module__)
+    if _is_tritons(name):
+        return [name]
+    if isinstance(value, type):
+        names = getattr(sys.modules.get(name), "__dict__", {})
+        if not (value.__flags__ & _IMMUTABLE or value.__qualname__.partition(".")[0] in names):
+            return []
+    else:
+        names = vars(value) if isinstance(value, ModuleType) else getattr(value, "__globals__", {})
+    if not (package := sys.modules.get(name.partition(".")[0])) or is_read_anew(package):
+        return []
+    if not (vars(package).get("__file__") or package.__name__ in sys.builtin_module_names):
+        return []
+    files = (vars(package).get("__file__"), names.get("__file__"))
+    paths = [each for each in files if isinstance(each, str) and os.path.isabs(each)]
+    return [name, *map(_stamp, paths)] if all(map(is_installed, paths)) else []
+
+
+@functools.cache
+def _stamp(file: str) -> list[object]:
+    with contextlib.suppress(OSError):  # it may be in a zip file
+        return [os.path.realpath(file), os.path.getsize(file), os.path.getmtime(file)]
+    return [file]
 
 
 def _dotted_names(node: ast.AST) -> Iterator[list[str]]:
@@ -127,7 +151,7 @@ class _Describer:
         return [v.cache_key if is_called and isinstance(v, self._jit) else self._describe(v) for v in values]
 
     def _describe(self, value: Any) -> object:
-        if isinstance(value, str | bytes | int | float | None) and _is_installed(type(value).__module__):
+        if isinstance(value, str | bytes | int | float | None) and _release(type(value)):
             return repr(value)
         if id(value) in self._seen:
             return self._seen[id(value)][0]
@@ -138,25 +162,25 @@ class _Describer:
             return self._function(inspect.unwrap(value))
         if isinstance(value, ModuleType | type):
             return self._namespace(value)
-        return [type(value).__qualname__, *map(self._describe, self._parts(value))]
+        return [type(value).__qualname__, _release(type(value)), *map(self._describe, self._parts(value))]
 
     def _function(self, function: Any) -> object:
-        with contextlib.suppress(OSError, SyntaxError, TypeError, ValueError):  # it has no source of its own
-            if not _is_installed(function.__module__):
+        if not (release := _release(function)):
+            with contextlib.suppress(OSError, SyntaxError, TypeError, ValueError):  # it has no source
                 source = textwrap.dedent(inspect.getsource(function))
                 return [source, self.outside_values(function, source, is_called=False)]
-        return [function.__module__, function.__qualname__]
+        return [function.__module__, function.__qualname__, release]
 
     def _namespace(self, value: ModuleType | type) -> object:
         """It may be an argument of `getattr`, or a class with defaults, so all that is in it counts."""
-        if _is_installed(value.__module__ if isinstance(value, type) else value.__name__):
-            return [getattr(value, "__module__", ""), value.__name__]
+        if release := _release(value):
+            return [value.__name__, release]
         members = ((n, v) for n, v in vars(value).items() if not n.startswith("__") or n in _SPECIAL_MEMBERS)
         bases = value.__bases__ if isinstance(value, type) else ()
         return [*map(self._describe, bases), *([name, self._describe(each)] for name, each in members)]
 
     def _parts(self, value: Any) -> list[object]:
-        is_own = not _is_installed(type(value).__module__)
+        is_own = not _release(type(value))
         parts: list[object] = [type(value), getattr(value, "__dict__", None)] if is_own else []
         if type(value).__name__ == "constexpr":
             return [value.value]

@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 
+from ..cache.disk import signature
 from ..cache.files import Files
 from ..cache.store import Store, key_of
 from ..errors import VfuncError
@@ -96,11 +97,20 @@ def describe(files: Files, store: Store, path: str) -> Interpreter:
 
 
 def _with_packages(files: Files, path: str, version: list[int], folders: list[str]) -> Interpreter:
-    packages, modules = {}, set()
+    packages, modules = dict[str, tuple[str, str]](), set()
     for folder in filter(os.path.isabs, reversed(folders)):
-        for name in files.listing(folder):
+        versions: dict[str, dict[str, str]] = {}  # for each package, by the path that describes it
+        for name in sorted(files.listing(folder)):
             if found := _DISTRIBUTION.fullmatch(name):
-                packages[normalized(found[1])] = found[2], folder
+                versions.setdefault(normalized(found[1]), {})[f"{folder}/{name}"] = found[2]
             else:
                 modules.add(name.partition(".")[0])
+        packages |= {name: (_latest_installed(each), folder) for name, each in versions.items()}
     return Interpreter(path, version, packages, frozenset(modules))
+
+
+def _latest_installed(versions: dict[str, str]) -> str:
+    """`pip install --upgrade --target` leaves the descriptions of earlier versions behind."""
+    if len(versions) == 1:
+        return next(iter(versions.values()))
+    return versions[max(versions, key=lambda path: (signature(path) or (0,))[-1])]

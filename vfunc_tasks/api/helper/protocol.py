@@ -14,7 +14,7 @@ import sys
 import zlib
 from typing import Any, NamedTuple
 
-from ...cache.disk import read_text, signature
+from ...cache.disk import names_in, read_text, signature
 from ...errors import UsageError
 from ...model import PACKAGE, environment
 from ...model.request import Request
@@ -75,6 +75,10 @@ def confinement(pid: int) -> object:
 def settings() -> str:
     """What a helper was started with and cannot change: vfunc, Python, its packages and the variables."""
     packages = [signature(folder) for folder in sys.path if folder.endswith("-packages")]
+    # A folder that `pip install --target` has filled may also hold files that change with each edit.
+    added = environment.pick(("PYTHONPATH",)).get("PYTHONPATH", "").split(":")
+    names = (f"{folder}/{name}" for folder in added if os.path.isabs(folder) for name in names_in(folder))
+    packages += [signature(name) for name in sorted(names) if name.endswith(".dist-info")]
     python = sys.executable, signature(sys.executable), sys.path, packages
     return repr((PACKAGE, python, environment.for_helper()))
 

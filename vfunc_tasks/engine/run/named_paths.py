@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ...cache import observations
-from ...cache.disk import signature
+from ...cache.disk import names_in, signature
 from ...cache.observations import ABSENT, FILE, FOLDER, Observation
 from ...plan import scan
 
@@ -79,7 +79,7 @@ class Snapshot:
             yield Observation("type", path, ABSENT)
         elif found == FOLDER:
             yield Observation("listing", path, observations.answer("listing", path, self._root))
-            for name in observations.names_in(path):
+            for name in names_in(path):
                 if name != "__pycache__" and os.path.normpath(f"{path}/{name}") != f"{self._root}/build":
                     yield from self._walk(os.path.join(path, name))
         else:

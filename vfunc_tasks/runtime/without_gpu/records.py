@@ -6,7 +6,7 @@ import sys
 from types import FrameType
 from typing import NoReturn
 
-from ...system.installed import INSTALLED
+from ...system.installed import is_installed
 
 
 class NeedsGpu(RuntimeError):
@@ -14,7 +14,8 @@ class NeedsGpu(RuntimeError):
 
 
 def is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith((*INSTALLED, "<"))
+    file = frame.f_code.co_filename
+    return not (file.startswith("<") or is_installed(file))
 
 
 def place() -> tuple[str, int]:
