@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+import sysconfig
 
 import pytest
+from support import ROOT
 
 pytestmark = pytest.mark.slow
 MANIFEST = '[targets.t]\nkernels = ["k.py"]\n'
@@ -97,3 +99,16 @@ def test_a_relative_folder_on_pythons_path_starts_where_the_command_does(lab):
     for start, value in [("a", 2), ("b", 3)]:
         folder = lab.write(f"{start}/lib/mine.py", f"VALUE = {value}").parent.parent
         assert lab.ok("test", cwd=folder).result["output"] == f"{value}\n"
+
+
+def test_headers_of_a_project_that_is_inside_pythons_prefix(lab):
+    prefix = lab.root.parent
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", prefix], check=True)
+    add_to_path(lab, f"{ROOT}:{sysconfig.get_path('purelib')}")
+    header = lab.write("../common/v.h", '#if __has_include("w.h")\n#error found\n#endif')
+    lab.write("vfunc.toml", f'[project]\ninclude = ["{header.parent}"]\n[targets.t]\nkernels = ["k.cpp"]')
+    lab.write("k.cpp", "#include <v.h>\nint main() {}")
+    command = [prefix / "bin/python", ROOT / "bin/vfunc", "build"]
+    subprocess.run(command, cwd=lab.root, env=lab.env, check=True)
+    header.with_name("w.h").touch()
+    assert b"#error found" in subprocess.run(command, cwd=lab.root, env=lab.env, capture_output=True).stderr

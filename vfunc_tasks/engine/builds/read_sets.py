@@ -15,7 +15,14 @@ from ..project.context import BuildContext
 if TYPE_CHECKING:
     from ...toolchain.builder import Built
 
-_SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/bin", "/lib", PACKAGE, sys.prefix)
+_SYSTEM_FOLDERS = ("/usr/include", "/usr/lib", "/usr/bin", "/lib", PACKAGE)
+
+
+def _python_folders(root: str) -> list[str]:
+    """Python's prefix may also have the project in it, as /usr does in many containers."""
+    if not f"{root}/".startswith(f"{os.path.realpath(sys.prefix)}/"):
+        return [sys.prefix]
+    return [f"{sys.prefix}/{name}" for name in ("bin", "include", "lib", "lib64")]
 
 
 def record(
@@ -23,7 +30,8 @@ def record(
 ) -> tuple[ReadSet, list[str], str]:
     """Returns the record, the paths in it, and why the output cannot be cached, if it cannot."""
     project, cuda = context.project, context.tools.cuda
-    roots = [f"{project.store.root}/deps", *_SYSTEM_FOLDERS, *(cuda["roots"] if cuda else ())]
+    roots = [f"{project.store.root}/deps", *_SYSTEM_FOLDERS, *_python_folders(project.root)]
+    roots += cuda["roots"] if cuda else ()
     # g++ resolves the links in a system header's path, and /usr/local/cuda is usually one.
     system = tuple(f"{each}/" for root in roots for each in {root, os.path.realpath(root)})
     read = [path for path in dict.fromkeys([*sources, *built.read]) if path not in step.generated]
