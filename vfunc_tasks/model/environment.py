@@ -40,7 +40,6 @@ HOLDS_GPU = "VFUNC_HOLDS_GPU"
 _PLACES = ("PATH", "HOME", "LD_LIBRARY_PATH")
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
-
 try:
     _STARTED_IN = os.getcwd()
 except OSError:  # the folder was deleted
@@ -48,7 +47,10 @@ except OSError:  # the folder was deleted
 
 
 def _as_python_reads_it(path: str) -> str:
-    """Steps start in other folders. The current one is not passed on: its files could hide their imports."""
+    """Steps start in other folders, so make the entries absolute.
+
+    The exception is `.`, where a kernel's file such as triton.py would hide a package that the step needs.
+    """
     return ":".join(
         each if os.path.normpath(each) == "." else os.path.join(_STARTED_IN, each) for each in path.split(":")
     )

@@ -113,4 +113,5 @@ def _latest_installed(versions: dict[str, str]) -> str:
     """`pip install --upgrade --target` leaves the descriptions of earlier versions behind."""
     if len(versions) == 1:
         return next(iter(versions.values()))
-    return versions[max(versions, key=lambda path: (signature(path) or (0,))[-1])]
+    modified = {path: found[3] if (found := signature(path)) else 0 for path in versions}
+    return versions[max(modified, key=modified.__getitem__)]
